@@ -1,0 +1,10 @@
+# Writes the C table of kernel sources. Run as: cmake -DROOT=<src> -DFILES=<a|b|...> -DOUTPUT=<file.c> -P embed.cmake
+string(REPLACE "|" ";" FILES "${FILES}")
+set(table "#include \"device/kernel.h\"\n\nconst embedded_file embedded_files[] = {\n")
+foreach(file IN LISTS FILES)
+    file(READ "${file}" bytes HEX)
+    string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+    file(RELATIVE_PATH path "${ROOT}" "${file}")
+    string(APPEND table "    {\"${path}\", \"${bytes}\"},\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${table}    {0}};\n")

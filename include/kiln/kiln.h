@@ -1,0 +1,11 @@
+/* kiln: deep-learning primitives for CPUs and GPUs. This header brings in every family of operations. */
+#ifndef KILN_KILN_H
+#define KILN_KILN_H
+
+#include <kiln/activation.h>
+#include <kiln/bias.h>
+#include <kiln/conv.h>
+#include <kiln/core.h>
+#include <kiln/verify.h>
+
+#endif

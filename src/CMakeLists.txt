@@ -1,0 +1,44 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS *.isa.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cu *.cuh *_args.h)
+list(FILTER sources EXCLUDE REGEX "\\.isa\\.c$")
+
+list(JOIN kernel_sources "|" joined)
+add_custom_command(OUTPUT embedded.c DEPENDS ${kernel_sources} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} -DFILES=${joined} -DOUTPUT=embedded.c
+                           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+
+add_library(kiln_settings INTERFACE)
+target_include_directories(kiln_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(kiln_settings INTERFACE KILN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kiln_settings INTERFACE OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
+
+add_library(kiln_common OBJECT ${sources} embedded.c)
+target_link_libraries(kiln_common PRIVATE kiln_settings)
+set(objects $<TARGET_OBJECTS:kiln_common>)
+
+# Each *.isa.c file is compiled once for each instruction set: see blocks/cpu/isa.h.
+set(isas portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(APPEND isas avx2 avx512)
+endif()
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+if(isa_sources)
+foreach(isa IN LISTS isas)
+    add_library(kiln_${isa} OBJECT ${isa_sources})
+    target_compile_definitions(kiln_${isa} PRIVATE ISA=${isa})
+    target_compile_options(kiln_${isa} PRIVATE ${${isa}_flags})
+    target_link_libraries(kiln_${isa} PRIVATE kiln_settings)
+    list(APPEND objects $<TARGET_OBJECTS:kiln_${isa}>)
+endforeach()
+endif()
+
+add_library(kiln SHARED ${objects})
+target_include_directories(kiln PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(kiln PRIVATE kiln_settings)
+set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+# The same code with its internal names in reach, for tests and the Python module.
+add_library(kiln_static STATIC EXCLUDE_FROM_ALL ${objects})
+target_link_libraries(kiln_static PUBLIC kiln_settings)

@@ -1,0 +1,24 @@
+/* What the host side of every GPU solver needs. */
+#pragma once
+
+#include "core/problem.h"
+#include "device/kernel.h"
+
+#include "blocks/gpu/divisor_args.h"
+
+/* What a launch costs in a stream or a graph even if the kernel does next to nothing. */
+#define LAUNCH_SECONDS 2e-6
+
+/* A size of 0 divides like 1: nothing is indexed by it. */
+static inline divisor divisor_of(i64 value) {
+    divisor d = {.value = max_of(value, 1), .shift = 31};
+    if (d.value > INT32_MAX) return d;
+    for (d.shift = 0; (i64)1 << d.shift < d.value;) d.shift++;
+    d.multiplier = (u32)(((((u64)1 << d.shift) - (u64)d.value) << 32) / (u64)d.value + 1);
+    return d;
+}
+
+/* The most elements of this type that one access may move, given how the caller's pointers are aligned. */
+static inline int widest_access(const problem *p, u32 type) {
+    return p->flags & KILN_UNALIGNED ? 1 : 16 / type_bytes(type);
+}

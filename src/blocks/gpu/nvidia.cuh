@@ -1,0 +1,163 @@
+/* The NVIDIA prelude: every kernel starts with it, and it holds all that is spelt differently by another vendor. */
+
+/* ---- Types ---- */
+
+typedef signed char i8;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+struct f16 {
+    u16 bits;
+};
+struct bf16 {
+    u16 bits;
+};
+
+/* ---- Kernels, blocks and waves ---- */
+
+#define WAVE 32
+#define MATRIX_UNIT (__CUDA_ARCH__ >= 800) /* if so, mma_16x8 and load_matrices exist */
+
+/* A kernel has one parameter, the struct `args`. It runs with `threads` threads and wants `blocks` on a unit at once.
+ */
+#define KERNEL(name, args_type, threads, blocks)                                                                       \
+    extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ args_type args)
+#define DEVICE static __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+DEVICE int thread_id() { return threadIdx.x; }
+DEVICE int block_id() { return blockIdx.x; }
+DEVICE int block_count() { return gridDim.x; }
+DEVICE void block_barrier() { __syncthreads(); }
+/* Orders the shared-memory accesses of one wave's lanes. */
+DEVICE void wave_barrier() { __syncwarp(); }
+
+/* As many bytes as the launch asked for. */
+DEVICE char *shared_memory() {
+    extern __shared__ __align__(1024) char memory[];
+    return memory;
+}
+
+/* Every lane of the wave must call it. */
+DEVICE u32 wave_read(u32 value, int lane) { return __shfl_sync(0xffffffff, value, lane); }
+DEVICE u32 wave_read_xor(u32 value, int mask) { return __shfl_xor_sync(0xffffffff, value, mask); }
+
+/* ---- Numbers. fmaf, fabsf, fminf, fmaxf, expf, expm1f, log1pf, powf, tanhf, erfcf and rint are there too. ---- */
+
+DEVICE u32 f32_bits(float x) { return __float_as_uint(x); }
+DEVICE float f32_from_bits(u32 bits) { return __uint_as_float(bits); }
+DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+
+DEVICE float to_f32(f16 x) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return wide;
+}
+
+/* Two numbers rounded to nearest and packed in a word, the first in its low half. The last argument names the type. */
+DEVICE u32 round_pair(float low, float high, f16) {
+    u32 pair;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+#else
+    asm("{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
+#endif
+    return pair;
+}
+
+DEVICE u32 round_pair(float low, float high, bf16) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+    return pair;
+#else
+    u32 l = f32_bits(low), h = f32_bits(high);
+    l = low != low ? 0x7fff0000 : l + 0x7fff + (l >> 16 & 1);
+    h = high != high ? 0x7fff0000 : h + 0x7fff + (h >> 16 & 1);
+    return l >> 16 | (h & 0xffff0000);
+#endif
+}
+
+/* The hardware's approximations, within 2 units in the last place. Subnormals count as 0. */
+DEVICE float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float fast_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* Its error is absolute, 2^-22, for x between 0.5 and 2. */
+DEVICE float fast_log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* ---- Copies from global to shared memory that finish later ---- */
+
+DEVICE u32 shared_address(const void *p) { return (u32)__cvta_generic_to_shared(p); }
+
+/* Starts copying 4, 8 or 16 aligned bytes (a constant), or zeros if not `valid`, and then `from` is not read.
+ * `reused` asks that they stay in the unit's cache too. */
+DEVICE void copy_async(void *to, const void *from, int bytes, bool valid, bool reused) {
+#if __CUDA_ARCH__ >= 800
+#define CP_ASYNC(cache, size)                                                                                          \
+    asm volatile("cp.async." cache ".shared.global [%0], [%1], " size ", %2;" ::"r"(shared_address(to)), "l"(from),    \
+                 "r"(valid ? bytes : 0)                                                                                \
+                 : "memory")
+    if (bytes == 16 && !reused) CP_ASYNC("cg", "16");
+    else if (bytes == 16) CP_ASYNC("ca", "16");
+    else if (bytes == 8) CP_ASYNC("ca", "8");
+    else CP_ASYNC("ca", "4");
+#else
+    if (bytes == 16) *(uint4 *)to = valid ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
+    else if (bytes == 8) *(u64 *)to = valid ? *(const u64 *)from : 0;
+    else *(u32 *)to = valid ? *(const u32 *)from : 0;
+#endif
+}
+
+/* copy_commit closes a group of this thread's copies. copy_wait returns when all but its latest `pending` groups (a
+ * constant) have landed; a barrier then shows them to other threads. */
+#if __CUDA_ARCH__ >= 800
+#define copy_commit() asm volatile("cp.async.commit_group;" ::: "memory")
+#define copy_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+#else
+#define copy_commit()
+#define copy_wait(pending)
+#endif
+
+/* ---- The matrix unit, for tile_mma.cuh ---- */
+
+#if MATRIX_UNIT
+/* Loads four 8x8 matrices of 16-bit numbers from shared memory. Lane l names row l % 8 of matrix l / 8, and receives
+ * from each matrix the pair at row l / 4 and columns 2 (l % 4) onwards; transposed, rows and columns change places. */
+DEVICE void load_matrices(u32 *r, const void *row, bool transposed) {
+#define LDMATRIX(mode)                                                                                                 \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 {%0, %1, %2, %3}, [%4];"                            \
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])                                                      \
+                 : "r"(shared_address(row))                                                                            \
+                 : "memory")
+    if (transposed) LDMATRIX(".trans");
+    else LDMATRIX("");
+}
+
+/* c (16x8) += a (16 rows of 32 bytes) times b (8 rows of 32 bytes) transposed. The last argument names the operands'
+ * type; f32 operands are cut to TF32. */
+#define MMA(instruction, sum)                                                                                          \
+    asm("mma.sync.aligned." instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
+        : sum(c[0]), sum(c[1]), sum(c[2]), sum(c[3])                                                                   \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+DEVICE void mma_16x8(float *c, const u32 *a, u32 b0, u32 b1, f16) { MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f"); }
+DEVICE void mma_16x8(float *c, const u32 *a, u32 b0, u32 b1, bf16) { MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f"); }
+DEVICE void mma_16x8(float *c, const u32 *a, u32 b0, u32 b1, f32) { MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f"); }
+DEVICE void mma_16x8(i32 *c, const u32 *a, u32 b0, u32 b1, i8) { MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r"); }
+#endif

@@ -1,0 +1,85 @@
+/* What the planner and the solvers know of a device. Each back end fills in one table of functions. */
+#pragma once
+
+#include "core/status.h"
+#include "core/text.h"
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef enum { DEVICE_CPU = 1, DEVICE_GPU = 2 } device_kind;
+typedef enum { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_COUNT } cpu_isa;
+
+typedef struct kernel kernel;
+
+typedef struct {
+    i64 blocks;
+    int threads, shared_bytes;
+} launch_shape;
+
+/* Queues one repetition of some work on a stream. */
+typedef kiln_status (*timed_work)(void *context, void *stream);
+
+typedef struct {
+    const char *name;
+    /* Fills in the device. If it fails, close is still called. */
+    kiln_status (*open)(kiln_device *device, int index);
+    void (*close)(kiln_device *device); /* may be NULL */
+    kiln_status (*alloc)(kiln_device *device, size_t bytes, void **memory);
+    void (*free)(kiln_device *device, void *memory);
+    /* In any direction. Host memory is safe to touch only after synchronize. */
+    kiln_status (*copy)(kiln_device *device, void *to, const void *from, size_t bytes, void *stream);
+    kiln_status (*synchronize)(kiln_device *device, void *stream);
+    /* Runs the work `repeats` times back to back and gives the time of all of them. */
+    kiln_status (*time)(kiln_device *device, timed_work work, void *context, int repeats, double *seconds);
+
+    /* GPUs only. */
+    bool (*can_reach)(kiln_device *device, const void *memory, void *stream); /* may be NULL */
+    kiln_status (*compile)(kiln_device *device, const char *source, text *binary);
+    kiln_status (*load)(kiln_device *device, const text *binary, kernel *k);
+    void (*unload)(kiln_device *device, kernel *k);
+    kiln_status (*launch)(const kernel *k, launch_shape shape, const void *args, void *stream);
+} backend;
+
+struct kiln_device {
+    const backend *backend;
+    void *state; /* the back end's */
+    atomic_int references;
+    device_kind kind;
+    char name[32], model[128], isa[32], compiler[256];
+    char cache_dir[1024];
+    u64 memory_bytes;
+    int units; /* a GPU's multiprocessors. A CPU's thread count is read for each problem. */
+
+    struct {
+        cpu_isa isa;
+        i64 l1_bytes, l2_bytes; /* of one core */
+    } cpu;
+
+    struct {
+        int wave;            /* lanes that run in step */
+        int shared_bytes;    /* the most that one block may have */
+        int capability;      /* NVIDIA's, as 90 for Hopper; 0 for any other GPU */
+        bool matrix_unit;    /* tile.cuh multiplies on one, rather than by plain FMA */
+        double matrix_flops; /* rough rates for cost models: f16 products through tile.cuh, */
+        double vector_flops; /* plain f32 arithmetic, */
+        double memory_rate;  /* and bytes a second from memory */
+        bool can_compile;
+        const char *prelude; /* the text that every kernel starts with */
+        pthread_mutex_t lock;
+        pthread_cond_t kernel_settled;
+        kernel *kernels; /* all that were asked for; they live as long as the device */
+    } gpu;
+};
+
+struct kernel {
+    kernel *next;
+    kiln_device *device;
+    char *key;
+    const char *entry;
+    enum { KERNEL_ABSENT, KERNEL_BUILDING, KERNEL_READY } state;
+    void *module, *function;
+};
+
+/* Opens a device of any back end; tests bring their own. */
+kiln_status device_open(const backend *b, int index, kiln_device **device);
+kiln_device *device_retain(kiln_device *device);

@@ -1,0 +1,47 @@
+#include "core/number.h"
+
+#include <math.h>
+
+static const struct {
+    const char *name;
+    int bytes;
+    bool integer;
+    double error_bound;
+} types[] = {
+    [KILN_F32] = {"f32", 4, false, 1e-5},  [KILN_F16] = {"f16", 2, false, 1e-3}, [KILN_BF16] = {"bf16", 2, false, 8e-3},
+    [KILN_F64] = {"f64", 8, false, 1e-12}, [KILN_I8] = {"i8", 1, true, 0},       [KILN_I32] = {"i32", 4, true, 0},
+};
+
+static u32 known(u32 type) { return type < (u32)COUNT(types) ? type : 0; }
+
+const char *kiln_type_name(kiln_type type) { return types[known(type)].name; }
+int type_bytes(u32 type) { return types[known(type)].bytes; }
+bool type_is_integer(u32 type) { return types[known(type)].integer; }
+double type_error_bound(u32 type) { return types[known(type)].error_bound; }
+
+double number_load(u32 type, const void *base, i64 index) {
+    switch ((kiln_type)type) {
+    case KILN_F32: return ((const float *)base)[index];
+    case KILN_F16: return f16_to_f32(((const u16 *)base)[index]);
+    case KILN_BF16: return bf16_to_f32(((const u16 *)base)[index]);
+    case KILN_F64: return ((const double *)base)[index];
+    case KILN_I8: return ((const i8 *)base)[index];
+    case KILN_I32: return ((const i32 *)base)[index];
+    }
+    return NAN;
+}
+
+static double saturate(double value, double low, double high) {
+    return isnan(value) ? 0 : fmin(fmax(nearbyint(value), low), high);
+}
+
+void number_store(u32 type, void *base, i64 index, double value) {
+    switch ((kiln_type)type) {
+    case KILN_F32: ((float *)base)[index] = (float)value; break;
+    case KILN_F16: ((u16 *)base)[index] = f16_from_f32((float)value); break;
+    case KILN_BF16: ((u16 *)base)[index] = bf16_from_f32((float)value); break;
+    case KILN_F64: ((double *)base)[index] = value; break;
+    case KILN_I8: ((i8 *)base)[index] = (i8)saturate(value, INT8_MIN, INT8_MAX); break;
+    case KILN_I32: ((i32 *)base)[index] = (i32)saturate(value, INT32_MIN, INT32_MAX); break;
+    }
+}

@@ -1,0 +1,135 @@
+/* Every solver and tiling against the reference, on seeded random problems. */
+#include "core/verify.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { TALLY_SLOTS = 1024, MAX_SOLVERS = 256 };
+
+typedef struct {
+    kiln_device *device;
+    kiln_selftest_options options;
+    int tally[TALLY_SLOTS];   /* how often each candidate was checked, by a hash of its text */
+    int reached[MAX_SOLVERS]; /* and each solver, by its place in the list */
+    int checks, failures;
+    char first_failure[ERROR_BYTES];
+} selftest;
+
+static int *tally_of(selftest *s, const candidate *c) {
+    u64 hash = 0;
+    for (const char *at = c->choice.text; *at; at++) hash = mix_bits(hash + (u8)*at);
+    return &s->tally[hash % TALLY_SLOTS];
+}
+
+static int *reached_of(selftest *s, const solver *wanted) {
+    int at = 0;
+    while (solvers[at] && solvers[at] != wanted) at++;
+    return &s->reached[at];
+}
+
+/* Moves the candidates to check to the front: those of the least checked solver, and then the least checked ones. */
+static int pick(selftest *s, candidate_list *list) {
+    int count =
+        s->options.candidates && s->options.candidates < (u64)list->count ? (int)s->options.candidates : list->count;
+    for (int i = 0; i < count; i++) {
+        candidate *best = &list->items[i];
+        for (candidate *c = best + 1; c < list->items + list->count; c++) {
+            int by_solver = *reached_of(s, c->solver) - *reached_of(s, best->solver);
+            if (by_solver < 0 || (!by_solver && *tally_of(s, c) < *tally_of(s, best))) best = c;
+        }
+        candidate chosen = *best;
+        *best = list->items[i];
+        list->items[i] = chosen;
+        ++*tally_of(s, &chosen);
+        ++*reached_of(s, chosen.solver);
+    }
+    return count;
+}
+
+static void observe(selftest *s, kiln_selftest_event event, kiln_status status) {
+    event.size = sizeof event;
+    event.failure = status ? kiln_last_error() : NULL;
+    s->checks += event.problem != NULL;
+    if (status && !s->failures++)
+        snprintf(s->first_failure, sizeof s->first_failure, "%.800s (%s, seed %" PRIu64 ": %.800s)", event.failure,
+                 event.choice, event.seed, event.problem);
+    if (s->options.observe) s->options.observe(&event, s->options.context);
+}
+
+static kiln_status check_candidates(selftest *s, const problem *p, const candidate *candidates, int count,
+                                    kiln_selftest_event event) {
+    kiln_plan **plans = calloc((size_t)count, sizeof(kiln_plan *));
+    if (!plans) return out_of_memory("the plans");
+    kiln_status status = plans_build(p, candidates, count, plans);
+    if (status) {
+        free(plans);
+        return status;
+    }
+    i64 workspace = 0;
+    for (int i = 0; i < count; i++) workspace = max_of(workspace, (i64)kiln_plan_workspace(plans[i]));
+    verifier v;
+    status = verifier_open(&v, p, (size_t)workspace, event.seed);
+    for (int i = 0; !status && i < count; i++) {
+        kiln_report report;
+        kiln_status verdict = verifier_check(&v, plans[i], &report);
+        event.choice = candidates[i].choice.text, event.error = report.error, event.bound = report.bound;
+        observe(s, event, verdict);
+    }
+    verifier_close(&v);
+    plans_destroy(plans, count);
+    free(plans);
+    return status;
+}
+
+kiln_status problem_sample(kiln_device *device, const family *f, u64 seed, problem **out) {
+    _Alignas(8) char description[MAX_DESCRIPTION_BYTES] = {0};
+    rng r = {mix_bits(~seed)};
+    f->sample(&r, description);
+    kiln_plan_options options = {0};
+    if (random_one_in(&r, 8)) options.flags |= KILN_UNALIGNED;
+    if (random_one_in(&r, 8)) options.flags |= KILN_LIMIT_WORKSPACE;
+    if (random_one_in(&r, 8)) options.flags |= KILN_ALLOW_TF32;
+    if (random_one_in(&r, 4)) options.flags |= KILN_ALLOW_ANY_ORDER;
+    TRY(problem_create(device, description, &options, out));
+    if ((*out)->weights >= 0 && random_one_in(&r, 4)) (*out)->flags |= KILN_PACKED_WEIGHTS;
+    return KILN_OK;
+}
+
+static void check_problem(selftest *s, const family *f, u64 seed) {
+    problem *p = NULL;
+    candidate_list list = {0};
+    text name = {0};
+    kiln_status status = problem_sample(s->device, f, seed, &p);
+    if (!status) problem_describe(p, &name);
+    kiln_selftest_event event = {.problem = name.chars ? name.chars : f->name, .choice = "planning", .seed = seed};
+    if (!status) status = candidates_propose(p, NULL, &list);
+    if (!status) status = check_candidates(s, p, list.items, pick(s, &list), event);
+    if (status) observe(s, event, status);
+    text_free(&name);
+    free(list.items);
+    free(p);
+}
+
+static void check_family(selftest *s, const family *f) {
+    u64 problems = s->options.problems ? s->options.problems : (u64)f->selftest_problems;
+    for (u64 i = 0; i < problems; i++) check_problem(s, f, s->options.seed + i);
+    for (int i = 0; solvers[i]; i++)
+        if (solvers[i]->family == f && solvers[i]->kind == s->device->kind && !s->reached[i])
+            observe(s, (kiln_selftest_event){.choice = solvers[i]->name}, KILN_OK);
+}
+
+kiln_status kiln_selftest(kiln_device *device, const kiln_selftest_options *options) {
+    if (!device) return bad_argument("kiln_selftest: the device is NULL");
+    selftest s = {.device = device};
+    if (options) TRY(read_sized(&s.options, sizeof s.options, options, options->size, "kiln_selftest"));
+    bool found = false;
+    for (const family *const *f = families; *f; f++) {
+        if (s.options.family && strcmp(s.options.family, (*f)->name) != 0) continue;
+        check_family(&s, *f);
+        found = true;
+    }
+    if (!found) return bad_argument("kiln_selftest: there is no family \"%s\"", s.options.family);
+    if (!s.failures) return KILN_OK;
+    return failure(KILN_WRONG_RESULT, "%d of %d checks failed; the first: %s", s.failures, s.checks, s.first_failure);
+}

@@ -1,0 +1,20 @@
+/* Comparing plans with the reference. */
+#pragma once
+
+#include "core/trial.h"
+#include <kiln/verify.h>
+
+/* The reference's results on a guarded trial, kept so that many plans can be held against them. */
+typedef struct {
+    sink sink;
+    trial trial;
+    struct expected *results;
+    size_t capacity;
+    atomic_size_t count;
+} verifier;
+
+/* `workspace_bytes` is the most that any of the plans will need. Call verifier_close whatever the status. */
+kiln_status verifier_open(verifier *v, const problem *p, size_t workspace_bytes, u64 seed);
+/* Sets the report's error and bound, also when they are why it fails. */
+kiln_status verifier_check(verifier *v, const kiln_plan *plan, kiln_report *report);
+void verifier_close(verifier *v);

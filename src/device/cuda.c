@@ -1,0 +1,275 @@
+/* NVIDIA GPUs through the driver API, which is loaded when the first one is opened. kiln works in a device's primary
+ * context, the one that the CUDA runtime and PyTorch use, and leaves each thread's current context as it found it. */
+#include "device/backends.h"
+#include "device/library.h"
+#include "device/nvrtc.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Handles and device addresses are all passed as pointers. */
+#define CUDA_FUNCTIONS(FUNCTION)                                                                                       \
+    FUNCTION(cuInit, unsigned)                                                                                         \
+    FUNCTION(cuGetErrorString, int, const char **)                                                                     \
+    FUNCTION(cuDeviceGetCount, int *)                                                                                  \
+    FUNCTION(cuDeviceGet, int *, int)                                                                                  \
+    FUNCTION(cuDeviceGetName, char *, int, int)                                                                        \
+    FUNCTION(cuDeviceGetAttribute, int *, int, int)                                                                    \
+    FUNCTION(cuDeviceTotalMem_v2, size_t *, int)                                                                       \
+    FUNCTION(cuDevicePrimaryCtxRetain, void **, int)                                                                   \
+    FUNCTION(cuDevicePrimaryCtxRelease_v2, int)                                                                        \
+    FUNCTION(cuCtxPushCurrent_v2, void *)                                                                              \
+    FUNCTION(cuCtxPopCurrent_v2, void **)                                                                              \
+    FUNCTION(cuCtxSynchronize, void)                                                                                   \
+    FUNCTION(cuMemAlloc_v2, void **, size_t)                                                                           \
+    FUNCTION(cuMemFree_v2, void *)                                                                                     \
+    FUNCTION(cuMemcpyAsync, void *, const void *, size_t, void *)                                                      \
+    FUNCTION(cuPointerGetAttribute, void *, int, const void *)                                                         \
+    FUNCTION(cuStreamCreate, void **, unsigned)                                                                        \
+    FUNCTION(cuStreamDestroy_v2, void *)                                                                               \
+    FUNCTION(cuStreamSynchronize, void *)                                                                              \
+    FUNCTION(cuStreamIsCapturing, void *, int *)                                                                       \
+    FUNCTION(cuStreamBeginCapture_v2, void *, int)                                                                     \
+    FUNCTION(cuStreamEndCapture, void *, void **)                                                                      \
+    FUNCTION(cuGraphInstantiateWithFlags, void **, void *, unsigned long long)                                         \
+    FUNCTION(cuGraphLaunch, void *, void *)                                                                            \
+    FUNCTION(cuGraphExecDestroy, void *)                                                                               \
+    FUNCTION(cuGraphDestroy, void *)                                                                                   \
+    FUNCTION(cuEventCreate, void **, unsigned)                                                                         \
+    FUNCTION(cuEventDestroy_v2, void *)                                                                                \
+    FUNCTION(cuEventRecordWithFlags, void *, void *, unsigned)                                                         \
+    FUNCTION(cuEventElapsedTime, float *, void *, void *)                                                              \
+    FUNCTION(cuModuleLoadData, void **, const void *)                                                                  \
+    FUNCTION(cuModuleUnload, void *)                                                                                   \
+    FUNCTION(cuModuleGetFunction, void **, void *, const char *)                                                       \
+    FUNCTION(cuFuncSetAttribute, void *, int, int)                                                                     \
+    FUNCTION(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,     \
+             const void **, void **)
+
+enum { ERROR_OUT_OF_MEMORY = 2 };
+enum {
+    DEVICE_CLOCK_KHZ = 13,
+    DEVICE_MULTIPROCESSORS = 16,
+    DEVICE_MEMORY_KHZ = 36,
+    DEVICE_BUS_BITS = 37,
+    DEVICE_MAJOR = 75,
+    DEVICE_MINOR = 76,
+    DEVICE_READS_PAGEABLE_MEMORY = 88,
+    DEVICE_SHARED_BYTES = 97,
+};
+enum { FUNCTION_SHARED_BYTES = 8, POINTER_MEMORY_TYPE = 2 };
+enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1, EVENT_RECORD_IN_GRAPH = 1 };
+enum { OLDEST_CAPABILITY = 75 };
+
+static struct { CUDA_FUNCTIONS(DECLARE_FUNCTION) } cuda;
+static char driver_trouble[512]; /* empty if it loaded and started */
+
+typedef struct {
+    int handle;
+    void *context;
+    bool reads_host_memory;
+} cuda_state;
+
+static const char *error_text(int code) {
+    const char *said = NULL;
+    cuda.cuGetErrorString(code, &said);
+    return said ? said : "unknown error";
+}
+
+static kiln_status checked(int code, const char *function) {
+    if (!code) return KILN_OK;
+    return failure(code == ERROR_OUT_OF_MEMORY ? KILN_OUT_OF_MEMORY : KILN_DEVICE_FAILED, "%s: %s (CUDA error %d)",
+                   function, error_text(code), code);
+}
+
+#define CUDA(function, ...) checked(cuda.function(__VA_ARGS__), #function)
+
+static kiln_status enter(const kiln_device *device) {
+    return CUDA(cuCtxPushCurrent_v2, ((const cuda_state *)device->state)->context);
+}
+
+static kiln_status leave(kiln_status status) {
+    void *context;
+    cuda.cuCtxPopCurrent_v2(&context);
+    return status;
+}
+
+static void load_driver(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library) {
+        snprintf(driver_trouble, sizeof driver_trouble, "the NVIDIA driver is not installed (%s)", dlerror());
+        return;
+    }
+    const char *missing = library_bind(library, (const char *[]){CUDA_FUNCTIONS(NAME_FUNCTION) NULL}, &cuda);
+    int code = missing ? 0 : cuda.cuInit(0);
+    if (missing)
+        snprintf(driver_trouble, sizeof driver_trouble, "the NVIDIA driver lacks %s; update it to 525 or later",
+                 missing);
+    if (code)
+        snprintf(driver_trouble, sizeof driver_trouble, "the NVIDIA driver did not start: %s (CUDA error %d)",
+                 error_text(code), code);
+}
+
+static int attribute(const cuda_state *s, int which) {
+    int value = 0;
+    cuda.cuDeviceGetAttribute(&value, which, s->handle);
+    return value;
+}
+
+static void describe_speed(kiln_device *device, const cuda_state *s) {
+    double cycles = 1e3 * attribute(s, DEVICE_CLOCK_KHZ) * device->units;
+    int capability = device->gpu.capability;
+    device->gpu.vector_flops = cycles * (capability <= 80 ? 128 : 256);
+    /* What mma.sync reaches for each multiprocessor and cycle: data-centre parts end in 0. */
+    double matrix = capability == 80 ? 1700 : capability == 90 || capability == 100 ? 2200 : 512;
+    device->gpu.matrix_flops = device->gpu.matrix_unit ? cycles * matrix : device->gpu.vector_flops / 2;
+    device->gpu.memory_rate = 0.85 * 2e3 * attribute(s, DEVICE_MEMORY_KHZ) * attribute(s, DEVICE_BUS_BITS) / 8;
+    if (device->gpu.memory_rate <= 0) device->gpu.memory_rate = 200e9; /* integrated parts report none */
+}
+
+static kiln_status cuda_open(kiln_device *device, int index) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_driver);
+    if (*driver_trouble) return failure(KILN_NO_DEVICE, "%s", driver_trouble);
+    int count = 0;
+    TRY(CUDA(cuDeviceGetCount, &count));
+    if (index >= count) return failure(KILN_NO_DEVICE, "there is no cuda:%d; the driver sees %d GPUs", index, count);
+
+    cuda_state *s = device->state = calloc(1, sizeof *s);
+    if (!s) return out_of_memory("a device");
+    size_t memory_bytes;
+    TRY(CUDA(cuDeviceGet, &s->handle, index));
+    TRY(CUDA(cuDeviceGetName, device->model, sizeof device->model, s->handle));
+    TRY(CUDA(cuDeviceTotalMem_v2, &memory_bytes, s->handle));
+    int capability = 10 * attribute(s, DEVICE_MAJOR) + attribute(s, DEVICE_MINOR);
+    if (capability < OLDEST_CAPABILITY)
+        return failure(KILN_UNSUPPORTED, "%s has compute capability %d.%d, and kiln needs 7.5 or later", device->model,
+                       capability / 10, capability % 10);
+    snprintf(device->name, sizeof device->name, "cuda:%d", index);
+    nvrtc_attach(device, capability);
+    device->memory_bytes = memory_bytes;
+    device->units = attribute(s, DEVICE_MULTIPROCESSORS);
+    device->gpu.shared_bytes = attribute(s, DEVICE_SHARED_BYTES);
+    describe_speed(device, s);
+    s->reads_host_memory = attribute(s, DEVICE_READS_PAGEABLE_MEMORY);
+    return CUDA(cuDevicePrimaryCtxRetain, &s->context, s->handle);
+}
+
+static void cuda_close(kiln_device *device) {
+    cuda_state *s = device->state;
+    if (s && s->context) cuda.cuDevicePrimaryCtxRelease_v2(s->handle);
+    free(s);
+}
+
+static kiln_status cuda_alloc(kiln_device *device, size_t bytes, void **memory) {
+    TRY(enter(device));
+    kiln_status status = leave(CUDA(cuMemAlloc_v2, memory, bytes));
+    return status ? failure(status, "%s gave no %zu bytes: %s", device->name, bytes, kiln_last_error()) : KILN_OK;
+}
+
+static void cuda_free(kiln_device *device, void *memory) {
+    if (enter(device)) return;
+    cuda.cuMemFree_v2(memory);
+    leave(KILN_OK);
+}
+
+static kiln_status cuda_copy(kiln_device *device, void *to, const void *from, size_t bytes, void *stream) {
+    TRY(enter(device));
+    return leave(CUDA(cuMemcpyAsync, to, from, bytes, stream));
+}
+
+static kiln_status cuda_synchronize(kiln_device *device, void *stream) {
+    TRY(enter(device));
+    return leave(CUDA(cuStreamSynchronize, stream));
+}
+
+typedef struct {
+    void *stream, *start, *stop, *graph, *replay;
+} stopwatch;
+
+static kiln_status queue_timed(const stopwatch *w, timed_work work, void *context, int repeats) {
+    TRY(CUDA(cuEventRecordWithFlags, w->start, w->stream, EVENT_RECORD_IN_GRAPH));
+    for (int i = 0; i < repeats; i++) TRY(work(context, w->stream));
+    return CUDA(cuEventRecordWithFlags, w->stop, w->stream, EVENT_RECORD_IN_GRAPH);
+}
+
+/* The work is replayed from a graph, so that a short kernel is not timed at the pace at which the host can launch. */
+static kiln_status time_replay(stopwatch *w, timed_work work, void *context, int repeats, double *seconds) {
+    TRY(CUDA(cuStreamCreate, &w->stream, STREAM_NON_BLOCKING));
+    TRY(CUDA(cuEventCreate, &w->start, 0));
+    TRY(CUDA(cuEventCreate, &w->stop, 0));
+    TRY(CUDA(cuStreamBeginCapture_v2, w->stream, CAPTURE_THREAD_LOCAL));
+    kiln_status queued = queue_timed(w, work, context, repeats);
+    int ended = cuda.cuStreamEndCapture(w->stream, &w->graph);
+    TRY(queued);
+    TRY(checked(ended, "cuStreamEndCapture"));
+    TRY(CUDA(cuGraphInstantiateWithFlags, &w->replay, w->graph, 0));
+    TRY(CUDA(cuGraphLaunch, w->replay, w->stream));
+    TRY(CUDA(cuStreamSynchronize, w->stream));
+    float milliseconds = 0;
+    TRY(CUDA(cuEventElapsedTime, &milliseconds, w->start, w->stop));
+    *seconds = milliseconds * 1e-3;
+    return KILN_OK;
+}
+
+static kiln_status cuda_time(kiln_device *device, timed_work work, void *context, int repeats, double *seconds) {
+    TRY(enter(device));
+    stopwatch w = {0};
+    kiln_status status = time_replay(&w, work, context, repeats, seconds);
+    if (w.replay) cuda.cuGraphExecDestroy(w.replay);
+    if (w.graph) cuda.cuGraphDestroy(w.graph);
+    if (w.stop) cuda.cuEventDestroy_v2(w.stop);
+    if (w.start) cuda.cuEventDestroy_v2(w.start);
+    if (w.stream) cuda.cuStreamDestroy_v2(w.stream);
+    return leave(status);
+}
+
+/* A kernel that touches a stray host pointer ruins the whole context, so it is worth a look-up to refuse one. */
+static bool cuda_can_reach(kiln_device *device, const void *memory, void *stream) {
+    unsigned type = 0;
+    if (!cuda.cuPointerGetAttribute(&type, POINTER_MEMORY_TYPE, memory)) return true;
+    if (enter(device)) return true;
+    int capturing = 0; /* memory that a graph will allocate does not exist yet */
+    cuda.cuStreamIsCapturing(stream, &capturing);
+    bool known = !cuda.cuPointerGetAttribute(&type, POINTER_MEMORY_TYPE, memory);
+    leave(KILN_OK);
+    return known || capturing || ((const cuda_state *)device->state)->reads_host_memory;
+}
+
+static kiln_status cuda_load(kiln_device *device, const text *binary, kernel *k) {
+    TRY(enter(device));
+    kiln_status status = CUDA(cuModuleLoadData, &k->module, binary->chars);
+    if (status)
+        return leave(failure(status, "%s; the driver must be as new as %s", kiln_last_error(), device->compiler));
+    status = CUDA(cuModuleGetFunction, &k->function, k->module, k->entry);
+    if (!status) status = CUDA(cuFuncSetAttribute, k->function, FUNCTION_SHARED_BYTES, device->gpu.shared_bytes);
+    if (status) cuda.cuModuleUnload(k->module);
+    return leave(status);
+}
+
+static void cuda_unload(kiln_device *device, kernel *k) {
+    if (enter(device)) return;
+    cuda.cuCtxSynchronize(); /* it may still be running */
+    cuda.cuModuleUnload(k->module);
+    leave(KILN_OK);
+}
+
+static kiln_status cuda_launch(const kernel *k, launch_shape shape, const void *args, void *stream) {
+    TRY(enter(k->device));
+    return leave(CUDA(cuLaunchKernel, k->function, (unsigned)shape.blocks, 1, 1, (unsigned)shape.threads, 1, 1,
+                      (unsigned)shape.shared_bytes, stream, &args, NULL));
+}
+
+const backend cuda_backend = {.name = "cuda",
+                              .open = cuda_open,
+                              .close = cuda_close,
+                              .alloc = cuda_alloc,
+                              .free = cuda_free,
+                              .copy = cuda_copy,
+                              .synchronize = cuda_synchronize,
+                              .time = cuda_time,
+                              .can_reach = cuda_can_reach,
+                              .compile = nvrtc_compile,
+                              .load = cuda_load,
+                              .unload = cuda_unload,
+                              .launch = cuda_launch};

@@ -1,0 +1,104 @@
+/* Opening devices by name, and the public calls on them. */
+#include "core/store.h"
+#include "device/backends.h"
+#include "device/kernel.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const backend *const backends[] = {&cuda_backend, &cpu_backend}; /* best first */
+
+kiln_status device_open(const backend *b, int index, kiln_device **out) {
+    kiln_device *device = calloc(1, sizeof *device);
+    if (!device) return out_of_memory("a device");
+    device->backend = b;
+    atomic_init(&device->references, 1);
+    pthread_mutex_init(&device->gpu.lock, NULL);
+    pthread_cond_init(&device->gpu.kernel_settled, NULL);
+    store_locate(device->cache_dir, sizeof device->cache_dir);
+    kiln_status status = b->open(device, index);
+    if (status) kiln_device_close(device);
+    else *out = device;
+    return status;
+}
+
+kiln_device *device_retain(kiln_device *device) {
+    atomic_fetch_add(&device->references, 1);
+    return device;
+}
+
+void kiln_device_close(kiln_device *device) {
+    if (!device || atomic_fetch_sub(&device->references, 1) > 1) return;
+    kernels_release(device);
+    if (device->backend->close) device->backend->close(device);
+    pthread_mutex_destroy(&device->gpu.lock);
+    pthread_cond_destroy(&device->gpu.kernel_settled);
+    free(device);
+}
+
+static kiln_status open_named(const char *name, kiln_device **device) {
+    size_t length = strcspn(name, ":");
+    const char *number = name[length] ? name + length + 1 : "0";
+    size_t digits = strspn(number, "0123456789");
+    for (int i = 0; i < COUNT(backends) && digits && digits < 5 && !number[digits]; i++)
+        if (strlen(backends[i]->name) == length && !strncmp(name, backends[i]->name, length))
+            return device_open(backends[i], (int)strtol(number, NULL, 10), device);
+    return bad_argument("\"%.100s\" names no device; the forms are cpu, cuda and cuda:N", name);
+}
+
+kiln_status kiln_device_open(const char *name, kiln_device **device) {
+    if (!device) return bad_argument("kiln_device_open: the place for the device is NULL");
+    *device = NULL;
+    if (name) return open_named(name, device);
+    name = getenv("KILN_DEVICE");
+    if (name && *name) {
+        kiln_status status = open_named(name, device);
+        return status ? failure(status, "KILN_DEVICE: %s", kiln_last_error()) : KILN_OK;
+    }
+    kiln_status status = KILN_OK;
+    for (int i = 0; i < COUNT(backends); i++) {
+        status = device_open(backends[i], 0, device);
+        if (!status && ((*device)->kind == DEVICE_CPU || (*device)->gpu.can_compile)) break;
+        log_line("passing over %s: %s", backends[i]->name, status ? kiln_last_error() : (*device)->compiler);
+        kiln_device_close(*device);
+        *device = NULL;
+    }
+    return status;
+}
+
+kiln_status kiln_device_describe(const kiln_device *device, kiln_device_info *info) {
+    if (!device || !info) return bad_argument("kiln_device_describe: %s is NULL", device ? "info" : "the device");
+    kiln_device_info mine = {.units = (u32)(device->kind == DEVICE_CPU ? omp_get_max_threads() : device->units),
+                             .memory_bytes = device->memory_bytes,
+                             .name = device->name,
+                             .model = device->model,
+                             .isa = device->isa,
+                             .compiler = device->compiler,
+                             .cache_dir = device->cache_dir};
+    return write_sized(info, info->size, &mine, sizeof mine, sizeof mine.size, "info");
+}
+
+kiln_status kiln_alloc(kiln_device *device, size_t bytes, void **memory) {
+    if (!device || !memory) return bad_argument("kiln_alloc: %s is NULL", device ? "memory" : "the device");
+    *memory = NULL;
+    return bytes ? device->backend->alloc(device, bytes, memory) : KILN_OK;
+}
+
+void kiln_free(kiln_device *device, void *memory) {
+    if (device && memory) device->backend->free(device, memory);
+}
+
+kiln_status kiln_copy(kiln_device *device, void *to, const void *from, size_t bytes, void *stream) {
+    if (!device) return bad_argument("kiln_copy: the device is NULL");
+    if (!bytes) return KILN_OK;
+    if (!to || !from) return bad_argument("kiln_copy: the %s of %zu bytes is NULL", to ? "source" : "target", bytes);
+    TRY(device->backend->copy(device, to, from, bytes, stream));
+    return kiln_synchronize(device, stream);
+}
+
+kiln_status kiln_synchronize(kiln_device *device, void *stream) {
+    if (!device) return bad_argument("kiln_synchronize: the device is NULL");
+    return device->backend->synchronize(device, stream);
+}
