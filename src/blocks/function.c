@@ -3,14 +3,12 @@
 #include "core/number.h"
 #include <math.h>
 
-enum { MODES = KILN_TANH + 1 };
-
-static const int parameter_count[MODES] = {[KILN_SCALED_TANH] = 2, [KILN_POWER] = 3, [KILN_CLIPPED_RELU] = 1,
-                                           [KILN_LEAKY_RELU] = 1,  [KILN_ELU] = 1,   [KILN_CLAMP] = 2};
+static const int parameter_count[FUNCTION_MODES] = {[KILN_SCALED_TANH] = 2, [KILN_POWER] = 3, [KILN_CLIPPED_RELU] = 1,
+                                                    [KILN_LEAKY_RELU] = 1,  [KILN_ELU] = 1,   [KILN_CLAMP] = 2};
 
 kiln_status function_check(kiln_function *f, const char *op) {
-    if (f->mode >= MODES)
-        return bad_argument("%s: the function's mode is %u, and the last is %d", op, f->mode, MODES - 1);
+    if (f->mode >= FUNCTION_MODES)
+        return bad_argument("%s: the function's mode is %u, and the last is %d", op, f->mode, FUNCTION_MODES - 1);
     float *parameters[] = {&f->a, &f->b, &f->c};
     for (int i = 0; i < COUNT(parameters); i++) {
         if (i >= parameter_count[f->mode]) *parameters[i] = 0;
@@ -25,7 +23,7 @@ void function_describe(kiln_function f, text *out) {
 }
 
 kiln_function function_sample(rng *r) {
-    kiln_function f = {(u32)random_between(r, 0, MODES - 1), (float)(0.75 + random_real(r) / 2),
+    kiln_function f = {(u32)random_between(r, 0, FUNCTION_MODES - 1), (float)(0.75 + random_real(r) / 2),
                        (float)(1.5 + random_real(r) / 4), (float)(2 + random_real(r) / 2)};
     if (f.mode == KILN_CLAMP) f.a = -f.a;
     return f;

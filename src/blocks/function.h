@@ -6,6 +6,8 @@
 #include "core/text.h"
 #include <kiln/activation.h>
 
+enum { FUNCTION_MODES = KILN_TANH + 1 };
+
 /* Refuses an unknown mode or a NaN parameter, and zeroes the parameters that the mode does not use. */
 kiln_status function_check(kiln_function *f, const char *op);
 void function_describe(kiln_function f, text *out);
