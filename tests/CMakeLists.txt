@@ -6,6 +6,8 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_support PUBLIC TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC kiln_static ${CMOCKA_LIBRARY})
+# Sanitizers and shadow stacks cannot follow a switch between fibers.
+set_source_files_properties(support/fibers.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none")
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS test_sources)

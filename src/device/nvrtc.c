@@ -64,7 +64,8 @@ static kiln_status fetch(void *program, int (*get_size)(void *, size_t *), int (
 kiln_status nvrtc_compile(kiln_device *device, const char *source, text *binary) {
     char target[64];
     snprintf(target, sizeof target, "--gpu-architecture=%s", device->isa);
-    const char *options[] = {target, "--std=c++17", "--ptxas-options=--warn-on-spills,--warn-on-local-memory-usage"};
+    const char *options[] = {target, "--std=c++17", "--diag-suppress=177" /* unused functions */,
+                             "--ptxas-options=--warn-on-local-memory-usage"};
     void *program;
     int code = nvrtc.nvrtcCreateProgram(&program, source, "prelude", 0, NULL, NULL);
     if (code) return failure(KILN_COMPILE_FAILED, "nvrtcCreateProgram gave error %d", code);

@@ -8,4 +8,6 @@
  *   sm:90, sm:75...  a GPU that compiles kernels with NVRTC for that target, and cannot run them. */
 kiln_status test_device_open(const char *name, kiln_device **device);
 
-extern const backend simulator_backend, compiler_backend;
+/* Both keep their memory on the host, as the CPU does. */
+backend simulator_backend(void);
+backend compiler_backend(void);

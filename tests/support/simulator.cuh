@@ -1,0 +1,93 @@
+/* The simulated GPU's prelude: what src/blocks/gpu/nvidia.cuh defines, for the host's C++ compiler. WAVE is already
+ * defined. At 32 lanes it has NVIDIA's matrix unit, with fragments laid out as the PTX manual gives them. */
+#include "core/number.h"
+#include "support/fibers.h"
+
+typedef float f32;
+struct f16 {
+    u16 bits;
+};
+struct bf16 {
+    u16 bits;
+};
+
+extern "C" {
+sim_machine *sim;
+/* <math.h> would take longer to compile than most kernels. */
+float fmaf(float, float, float), fabsf(float), fminf(float, float), fmaxf(float, float), sqrtf(float), rintf(float);
+float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1pf(float), powf(float, float);
+float tanhf(float), erff(float), erfcf(float), floorf(float), copysignf(float, float);
+double rint(double), fmin(double, double), fmax(double, double);
+}
+
+#define MATRIX_UNIT (WAVE == 32)
+#define KERNEL(name, args_type, threads, blocks) extern "C" void name(const args_type &args)
+#define DEVICE static inline
+#define UNROLL
+#define NO_UNROLL
+
+DEVICE int thread_id() { return sim->thread; }
+DEVICE int block_id() { return sim->block; }
+DEVICE int block_count() { return sim->blocks; }
+DEVICE void block_barrier() { sim->block_barrier(); }
+DEVICE void wave_barrier() { sim->exchange(); }
+DEVICE char *shared_memory() { return sim->shared; }
+
+DEVICE u32 wave_read(u32 value, int lane) {
+    sim->my_slot()->word[0] = value;
+    return sim->exchange()[lane & (WAVE - 1)].word[0];
+}
+
+DEVICE u32 wave_read_xor(u32 value, int mask) { return wave_read(value, sim->thread % WAVE ^ mask); }
+
+DEVICE u32 multiply_high(u32 a, u32 b) { return (u32)((u64)a * b >> 32); }
+DEVICE float to_f32(f16 x) { return f16_to_f32(x.bits); }
+DEVICE u32 round_pair(float low, float high, f16) { return f16_from_f32(low) | (u32)f16_from_f32(high) << 16; }
+DEVICE u32 round_pair(float low, float high, bf16) { return bf16_from_f32(low) | (u32)bf16_from_f32(high) << 16; }
+
+DEVICE float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
+DEVICE float fast_exp2(float x) { return flushed(exp2f(x)); }
+DEVICE float fast_reciprocal(float x) { return flushed(1 / flushed(x)); }
+DEVICE float fast_log2(float x) { return log2f(flushed(x)); }
+
+DEVICE void copy_async(void *to, const void *from, int bytes, bool valid, bool) {
+    sim->copy_async(to, valid ? from : nullptr, bytes);
+}
+#define copy_commit() sim->copy_commit()
+#define copy_wait(pending) sim->copy_wait(pending)
+
+#if MATRIX_UNIT
+DEVICE void load_matrices(u32 *r, const void *row, bool transposed) {
+    if ((size_t)row % 16) __builtin_trap();
+    sim->my_slot()->pointer = row;
+    const sim_slot *rows = sim->exchange();
+    int across = sim->thread % 32 / 4, along = sim->thread % 4 * 2;
+    for (int m = 0; m < 4; m++, rows += 8)
+        r[m] = transposed ? ((const u16 *)rows[along].pointer)[across] |
+                                (u32)((const u16 *)rows[along + 1].pointer)[across] << 16
+                          : *(const u32 *)((const u16 *)rows[across].pointer + along);
+    sim->exchange(); /* on the real unit no lane moves on before all have read */
+}
+
+DEVICE float operand_of(u32 word, int i, f16) { return f16_to_f32((u16)(word >> 16 * i)); }
+DEVICE float operand_of(u32 word, int i, bf16) { return bf16_to_f32((u16)(word >> 16 * i)); }
+DEVICE float operand_of(u32 word, int, f32) { return f32_from_bits(word & 0xffffe000); }
+DEVICE float operand_of(u32 word, int i, i8) { return (i8)(word >> 8 * i); }
+
+/* Lane 4 r + t holds word t of row r in each quarter. A's quarters go down the rows first. */
+template <typename sum, typename type> DEVICE void mma_16x8(sum *c, const u32 *a, u32 b0, u32 b1, type) {
+    const int n = 4 / sizeof(type);
+    u32 words[6] = {a[0], a[2], a[1], a[3], b0, b1};
+    float *mine = sim->my_slot()->number;
+    for (int i = 0; i < 6 * n; i++) mine[i] = operand_of(words[i / n], i % n, type());
+    const sim_slot *lanes = sim->exchange();
+    for (int i = 0; i < 4; i++) {
+        const sim_slot *row = lanes + sim->thread % 32 / 4 * 4, *column = lanes + (sim->thread % 4 * 2 + i % 2) * 4;
+        double total = 0;
+        for (int t = 0; t < 4; t++)
+            for (int k = 0; k < 2 * n; k++)
+                total += (double)row[t].number[i / 2 * 2 * n + k] * column[t].number[4 * n + k];
+        c[i] = (sum)(c[i] + total);
+    }
+}
+#endif
