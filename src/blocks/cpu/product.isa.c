@@ -1,0 +1,113 @@
+/* The matrix micro-kernel; product.h has its contract.
+ * Tile:  up to 9 rows by up to 4 vectors of sums in registers: 6 x 4 with 32 registers, 6 x 2 with 16.
+ * Flow:  for each term, load the vectors of b, then broadcast each row's element of a and multiply; store once.
+ * Why:   every shape has its own loop, so an edge costs no wasted arithmetic. Nine rows is what the general registers
+ *        can point to, and it holds a 3 x 3 filter. */
+#include "blocks/cpu/product.h"
+
+#include "blocks/cpu/vec.h"
+
+enum { MAX_ROWS = 9, MAX_VECTORS = 4, GOOD_ROWS = 6 };
+
+/* The rows that fit beside the vectors of b and one element of a. */
+INLINE i64 rows_beside(i64 vectors) { return min_of((VEC_REGISTERS - 1) / vectors - 1, MAX_ROWS); }
+
+typedef struct {
+    int rows, vectors;
+    i64 lanes; /* of each vector; fewer than LANES only in a strip's last columns */
+} tile_shape;
+
+typedef vec tile_sums[MAX_ROWS][MAX_VECTORS];
+
+INLINE void add_term(tile_shape s, bool lanewise, tile_sums sums, const float *const *a, i64 at, const float *b) {
+    vec right[MAX_VECTORS];
+    UNROLL
+    for (int v = 0; v < s.vectors; v++) right[v] = vec_load_n(b + v * LANES, s.lanes);
+    UNROLL
+    for (int r = 0; r < s.rows; r++) {
+        vec left = lanewise ? vec_load(a[r] + at) : vec_splat(a[r][at]);
+        UNROLL
+        for (int v = 0; v < s.vectors; v++) sums[r][v] = vec_fma(left, right[v], sums[r][v]);
+    }
+}
+
+INLINE void add_terms(const product *p, tile_shape s, tile_sums sums, const float *const *a, const float *b) {
+    const offset_pair *term = p->term_list;
+    if (!term) {
+        i64 a_term = p->a_term, b_term = p->b_term;
+        for (i64 k = 0; k < p->depth; k++) add_term(s, false, sums, a, k * a_term, b + k * b_term);
+    } else if (p->lanewise) {
+        for (const offset_pair *end = term + p->depth; term < end; term++)
+            add_term(s, true, sums, a, term->a, b + term->other);
+    } else {
+        for (const offset_pair *end = term + p->depth; term < end; term++)
+            add_term(s, false, sums, a, term->a, b + term->other);
+    }
+}
+
+INLINE void run_tile(const product *p, tile_shape s, i64 row, i64 column) {
+    const offset_pair *list = p->row_list;
+    const float *a[MAX_ROWS];
+    tile_sums sums;
+    UNROLL
+    for (int r = 0; r < s.rows; r++) {
+        a[r] = p->a + (list ? list[row + r].a : (row + r) * p->a_row);
+        __asm__("" : "+r"(a[r])); /* one register for each row, or the loops would work the addresses out anew */
+        UNROLL
+        for (int v = 0; v < s.vectors; v++) sums[r][v] = vec_zero();
+    }
+    add_terms(p, s, sums, a, p->b + column);
+    float *first = p->c + column;
+    i64 c_row = p->c_row;
+    bool accumulate = p->accumulate;
+    UNROLL
+    for (int r = 0; r < s.rows; r++) {
+        float *c = first + (list ? list[row + r].other : (row + r) * c_row);
+        if (accumulate) {
+            UNROLL
+            for (int v = 0; v < s.vectors; v++) sums[r][v] += vec_load_n(c + v * LANES, s.lanes);
+        }
+        UNROLL
+        for (int v = 0; v < s.vectors; v++) vec_store_n(c + v * LANES, sums[r][v], s.lanes);
+    }
+}
+
+/* The tiles of one shape from `row` to `end`, in the columns from `column` on. */
+typedef void tile_run(const product *p, i64 row, i64 end, i64 column);
+
+/* A width of 0 vectors stands for the part of one that the columns end with. */
+#define DEFINE_RUN(height, width)                                                                                      \
+    static void run_##height##x##width(const product *p, i64 row, i64 end, i64 column) {                               \
+        tile_shape s = {height, (width) ? (width) : 1, (width) ? LANES : p->columns - column};                         \
+        for (; s.rows <= rows_beside(s.vectors) && row < end; row += s.rows) run_tile(p, s, row, column);              \
+    }
+#define NAME_RUN(height, width) run_##height##x##width,
+#define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v) X(9, v)
+#define EACH_SHAPE(X) EACH_HEIGHT(X, 0) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+
+EACH_SHAPE(DEFINE_RUN)
+static tile_run *const runs[] = {EACH_SHAPE(NAME_RUN)};
+
+/* All rows of one strip of columns, in tiles whose heights differ by at most one. */
+static void run_strip(const product *p, i64 vectors, i64 column) {
+    i64 tiles = ceil_div(p->rows, rows_beside(max_of(vectors, 1))), height = p->rows / tiles,
+        tall = p->rows % tiles * (height + 1);
+    if (tall) runs[vectors * MAX_ROWS + height](p, 0, tall, column);
+    runs[vectors * MAX_ROWS + height - 1](p, tall, p->rows, column);
+}
+
+void FN(product_run)(const product *p) {
+    if (!p->rows) return;
+    i64 widest = MAX_VECTORS, column = 0;
+    while (rows_beside(widest) < min_of(p->rows, GOOD_ROWS)) widest--;
+    for (i64 left = p->columns / LANES; left;) {
+        /* A strip of one vector loads more than it multiplies, so the last two strips share what is left. */
+        i64 vectors = left == widest + 1 ? ceil_div(left, 2) : min_of(left, widest);
+        run_strip(p, vectors, column);
+        left -= vectors;
+        column += vectors * LANES;
+    }
+    if (column < p->columns) run_strip(p, 0, column);
+}
+
+const product_kernel FN(product_kernel) = {FN(product_run), LANES, PRODUCT_PANEL, LANES == 4 ? 30e9 : 100e9};
