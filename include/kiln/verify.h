@@ -23,6 +23,8 @@ typedef struct {
     const char *failure; /* NULL if it passed */
     uint64_t seed;       /* with `problems` = 1 and the same family, it repeats this problem */
     double error, bound;
+    const char *family;
+    double progress; /* the share of all problems that have been started */
 } kiln_selftest_event;
 
 typedef struct {

@@ -12,6 +12,8 @@ typedef struct {
     kiln_selftest_options options;
     int tally[TALLY_SLOTS];   /* how often each candidate was checked, by a hash of its text */
     int reached[MAX_SOLVERS]; /* and each solver, by its place in the list */
+    const family *family;     /* the one being checked */
+    u64 started, problems;    /* in all families */
     int checks, failures;
     char first_failure[ERROR_BYTES];
 } selftest;
@@ -49,6 +51,8 @@ static int pick(selftest *s, candidate_list *list) {
 
 static void observe(selftest *s, kiln_selftest_event event, kiln_status status) {
     event.size = sizeof event;
+    event.family = s->family->name;
+    event.progress = (double)s->started / (double)s->problems;
     event.failure = status ? kiln_last_error() : NULL;
     s->checks += event.problem != NULL;
     if (status && !s->failures++)
@@ -111,9 +115,26 @@ static void check_problem(selftest *s, const family *f, u64 seed) {
     free(p);
 }
 
+/* How many problems the options ask of a family: 0 if they name another. */
+static u64 problems_of(const selftest *s, const family *f) {
+    if (s->options.family && strcmp(s->options.family, f->name) != 0) return 0;
+    return s->options.problems ? s->options.problems : (u64)f->selftest_problems;
+}
+
+static kiln_status refuse_family(const char *name) {
+    text known = {0};
+    for (const family *const *f = families; *f; f++) text_printf(&known, " %s", (*f)->name);
+    set_last_error("there is no family \"%.100s\"; the families are:%s", name, known.chars ? known.chars : "");
+    text_free(&known);
+    return KILN_BAD_ARGUMENT;
+}
+
 static void check_family(selftest *s, const family *f) {
-    u64 problems = s->options.problems ? s->options.problems : (u64)f->selftest_problems;
-    for (u64 i = 0; i < problems; i++) check_problem(s, f, s->options.seed + i);
+    s->family = f;
+    for (u64 i = 0; i < problems_of(s, f); i++) {
+        s->started++;
+        check_problem(s, f, s->options.seed + i);
+    }
     for (int i = 0; solvers[i]; i++)
         if (solvers[i]->family == f && solvers[i]->kind == s->device->kind && !s->reached[i])
             observe(s, (kiln_selftest_event){.choice = solvers[i]->name}, KILN_OK);
@@ -123,13 +144,10 @@ kiln_status kiln_selftest(kiln_device *device, const kiln_selftest_options *opti
     if (!device) return bad_argument("kiln_selftest: the device is NULL");
     selftest s = {.device = device};
     if (options) TRY(read_sized(&s.options, sizeof s.options, options, options->size, "kiln_selftest"));
-    bool found = false;
-    for (const family *const *f = families; *f; f++) {
-        if (s.options.family && strcmp(s.options.family, (*f)->name) != 0) continue;
-        check_family(&s, *f);
-        found = true;
-    }
-    if (!found) return bad_argument("kiln_selftest: there is no family \"%s\"", s.options.family);
+    for (const family *const *f = families; *f; f++) s.problems += problems_of(&s, *f);
+    if (!s.problems) return refuse_family(s.options.family);
+    for (const family *const *f = families; *f; f++)
+        if (problems_of(&s, *f)) check_family(&s, *f);
     if (!s.failures) return KILN_OK;
     return failure(KILN_WRONG_RESULT, "%d of %d checks failed; the first: %s", s.failures, s.checks, s.first_failure);
 }
