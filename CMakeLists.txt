@@ -30,6 +30,8 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(cli)
+add_subdirectory(examples)
 
 if(KILN_TESTS)
     enable_testing()
