@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(kiln VERSION 0.1.0 LANGUAGES C)
 
 option(KILN_TESTS "Build the C tests, which need cmocka and a C++ compiler" OFF)
+option(KILN_PYTHON "Build the Python package, which needs nanobind and a C++ compiler" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -32,6 +33,10 @@ find_package(Threads REQUIRED)
 add_subdirectory(src)
 add_subdirectory(cli)
 add_subdirectory(examples)
+
+if(KILN_PYTHON)
+    add_subdirectory(python)
+endif()
 
 if(KILN_TESTS)
     enable_testing()

@@ -1,0 +1,40 @@
+"""kiln's C interface, which include/kiln documents. Data and streams are addresses, and nothing here checks that an
+address holds what a problem says, so this module is private. Planning and executing release the GIL."""
+
+version: str
+
+def __getattr__(name: str) -> int:
+    """The headers' constants, without their KILN_."""
+
+class Device:
+    def __init__(self, name: str | None = None) -> None: ...
+    name: str
+    model: str
+    isa: str
+    units: int
+
+class Problem:
+    """The description of the op's family, by field. A tensor is (type, shape, stride), a function (mode, a, b, c)."""
+
+    def __init__(self, op: int, **fields: object) -> None: ...
+
+class Options:
+    def __init__(
+        self, effort: int = 0, flags: int = 0, workspace_limit: int | None = None, choice: str | None = None
+    ) -> None: ...
+
+class Packed: ...
+
+class Plan:
+    def __init__(self, device: Device, problem: Problem, options: Options, /) -> None: ...
+    choice: str
+    workspace: int
+    def execute(self, args: dict[str, object], stream: int = 0) -> None:
+        """Takes the family's arguments by field; alpha, beta and gamma are plain numbers."""
+
+    def pack(self, weights: int, stream: int = 0) -> Packed: ...
+
+def find(device: Device, problem: Problem, options: Options, /) -> list[tuple[str, float, int]]:
+    """Each choice's text, seconds and workspace bytes, best first."""
+
+def conv_output_shape(problem: Problem, /) -> list[int]: ...

@@ -1,0 +1,5 @@
+"""kiln's operations on PyTorch tensors, with the signatures and behaviour of torch.nn.functional."""
+
+from ._conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]

@@ -1,0 +1,125 @@
+"""Running any of kiln's problems on PyTorch tensors: devices, plans, streams, workspace and PyTorch's switches.
+
+A family's module describes a problem once for each combination of forms and settings, in a function under `@cached`
+that returns an Operation. Each call then costs one look-up and `Operation.run`.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core
+
+Form = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]
+"""A tensor without its data: type, shape and strides."""
+
+cached = functools.lru_cache(maxsize=4096)
+
+_GPU_ALIGNMENT = 16
+_TYPES = {
+    torch.float32: _core.F32,
+    torch.float16: _core.F16,
+    torch.bfloat16: _core.BF16,
+    torch.float64: _core.F64,
+    torch.int8: _core.I8,
+    torch.int32: _core.I32,
+}
+
+
+def form(tensor: Tensor) -> Form:
+    return tensor.dtype, tensor.shape, tensor.stride()
+
+
+def dense(dtype: torch.dtype, shape: Sequence[int], channels_last: bool = False) -> Form:
+    """The form without gaps that is row-major, or has axis 1 innermost."""
+    stride, step = [0] * len(shape), 1
+    for axis in (1, *range(len(shape) - 1, 1, -1), 0) if channels_last else reversed(range(len(shape))):
+        stride[axis] = step
+        step *= max(shape[axis], 1)
+    return dtype, tuple(shape), tuple(stride)
+
+
+def empty(like: Form, device: torch.device) -> Tensor:
+    return torch.empty_strided(like[1], like[2], dtype=like[0], device=device)
+
+
+def describe(tensor: Form | None) -> tuple[int, tuple[int, ...], tuple[int, ...]] | None:
+    """A form as a field of a _core.Problem."""
+    if tensor is None:
+        return None
+    dtype, shape, stride = tensor
+    if dtype not in _TYPES:
+        raise NotImplementedError(f"kiln has no type for {dtype}")
+    return _TYPES[dtype], shape, stride
+
+
+def autocast(*tensors: Tensor | None) -> Sequence[Any]:
+    """The tensors as autocast hands them to an operation that runs in low precision. The first is never None."""
+    if not torch._C._is_any_autocast_enabled():
+        return tensors
+    assert tensors[0] is not None
+    device_type = tensors[0].device.type
+    if not torch.is_autocast_enabled(device_type):
+        return tensors
+    dtype = torch.get_autocast_dtype(device_type)
+    return [t.to(dtype) if t is not None and t.is_floating_point() and t.dtype != torch.float64 else t for t in tensors]
+
+
+@functools.cache
+def open_device(device: torch.device) -> _core.Device:
+    """Devices stay open, because they own the loaded kernels that captured graphs refer to."""
+    return _core.Device(str(device))
+
+
+class Operation:
+    """A problem, and its plans for the devices and switches that it has met."""
+
+    def __init__(self, problem: _core.Problem, precision: Any = None) -> None:
+        """`precision` is the PyTorch object whose fp32_precision may allow TF32, and is only for problems in f32."""
+        self.problem = problem
+        self._precision = precision
+        self._plans: dict[tuple[torch.device, int, bool, int], _core.Plan] = {}
+
+    def flags(self, device: torch.device) -> int:
+        allowed = self._precision is not None and device.type == "cuda" and self._precision.fp32_precision == "tf32"
+        return _core.ALLOW_TF32 if allowed else 0
+
+    def plan(self, device: torch.device, flags: int = 0) -> _core.Plan:
+        flags |= self.flags(device)
+        benchmark = torch.backends.cudnn.benchmark
+        key = device, flags, benchmark, torch.get_num_threads()
+        plan = self._plans.get(key)
+        if plan is None:
+            # Timing would break a capture. Its winner may also differ from run to run, and with it the rounding.
+            measure = (
+                benchmark
+                and not (torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
+                and not (device.type == "cuda" and torch.cuda.is_current_stream_capturing())
+            )
+            options = _core.Options(_core.MEASURE if measure else _core.ESTIMATE, flags)
+            plan = self._plans[key] = _core.Plan(open_device(device), self.problem, options)
+        return plan
+
+    def run(self, device: torch.device, tensors: dict[str, Tensor | None], **others: object) -> None:
+        """Executes on the device's current stream. Tensors and other arguments go by their names in the C struct."""
+        low_bits = 0
+        for name, tensor in tensors.items():
+            if tensor is None:
+                continue
+            if tensor.device != device:
+                raise ValueError(f"{name} is on {tensor.device}, but the operation runs on {device}")
+            if tensor.is_neg():
+                raise NotImplementedError(f"{name} is a lazily negated view; call resolve_neg() on it first")
+            others[name] = address = tensor.data_ptr()
+            low_bits |= address
+        on_gpu = device.type == "cuda"
+        plan = self.plan(device, _core.UNALIGNED if on_gpu and low_bits % _GPU_ALIGNMENT else 0)
+        if size := plan.workspace:
+            # The allocator hands a freed block only to later work on the same stream, so this may end with the call.
+            workspace = torch.empty(size, dtype=torch.uint8, device=device)
+            others["workspace"], others["workspace_bytes"] = workspace.data_ptr(), size
+        # torch.cuda.current_stream() would cost more than all the rest.
+        plan.execute(others, torch._C._cuda_getCurrentRawStream(device.index) if on_gpu else 0)
