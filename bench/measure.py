@@ -1,0 +1,189 @@
+"""Checking and timing cases on one device."""
+
+import contextlib
+import ctypes
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+from kiln import _core
+from kiln.torch._operation import Operation, open_device
+from suite import Case, Route, Work
+from timing import GraphTimer, Rates, measure_rates, time_calls
+
+# Each type with the relative L2 error that one pass may have.
+TYPES = {
+    "f32": (torch.float32, 1e-5),
+    "tf32": (torch.float32, 1e-3),
+    "f16": (torch.float16, 1e-3),
+    "bf16": (torch.bfloat16, 8e-3),
+}
+PEER_SLACK = 30  # the peer may trade accuracy for speed, as with Winograd, but must solve the same problem
+COMPILED_AHEAD = 12  # candidates for each problem, when kiln is to measure them
+
+
+class WrongResultError(Exception):
+    pass
+
+
+# What a case can raise and still leave the process fit for the next one.
+HARMLESS = (WrongResultError, ValueError, NotImplementedError)
+
+
+@dataclass
+class Result:
+    kiln: float  # seconds
+    peer: float | None
+    floor: float
+    error: float
+    choice: str
+
+
+def _tensors(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
+    return [results] if isinstance(results, Tensor) else results
+
+
+def _error(got: Sequence[Tensor], want: Sequence[Tensor]) -> float:
+    """The largest relative L2 error among the results, or NaN."""
+    errors = []
+    for mine, theirs in zip(got, want, strict=True):
+        if mine.shape != theirs.shape:
+            raise WrongResultError(f"a result has shape {list(mine.shape)} instead of {list(theirs.shape)}")
+        exact = theirs.detach().to(torch.promote_types(theirs.dtype, torch.float32))
+        errors.append((mine.detach() - exact).norm() / exact.norm().clamp(min=1e-30))
+    return float(torch.stack([error.double() for error in errors]).max())
+
+
+def _truth(work: Work) -> Sequence[Tensor]:
+    wide = [t.detach().double().requires_grad_(t.requires_grad) if t.is_floating_point() else t for t in work.inputs]
+    torch.backends.cudnn.enabled = False  # PyTorch's own kernels need no planning
+    try:
+        return _tensors(work.truth(*wide))
+    finally:
+        torch.backends.cudnn.enabled = True
+
+
+def _with_benchmark(benchmark: bool, route: Route) -> Route:
+    """The one switch sets the effort of both sides."""
+
+    def switched(*inputs: Tensor) -> Tensor | Sequence[Tensor]:
+        torch._C._set_cudnn_benchmark(benchmark)
+        return route(*inputs)
+
+    return switched
+
+
+def _operations(work: Work) -> list[Operation]:
+    """What kiln's route would run, without running it."""
+    found: list[Operation] = []
+    with mock.patch.object(Operation, "run", lambda operation, *_, **__: found.append(operation)):
+        work.kiln(*work.inputs)
+    return found
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise both sides are timed mostly on the page faults of each new result."""
+    trim_threshold, most_mappings = -1, -4  # mallopt's parameters
+    libc = ctypes.CDLL(None)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(most_mappings, 0)
+
+
+class Bench:
+    def __init__(
+        self, device: str | None, type_name: str | None, threads: int | None, measure: bool, seconds: float | None
+    ) -> None:
+        if threads:
+            torch.set_num_threads(threads)
+        self.device = torch.device(_core.Device(device).name)
+        on_gpu = self.device.type == "cuda"
+        self.type_name = type_name or ("f16" if on_gpu else "f32")
+        self.dtype, self.bound = TYPES[self.type_name]
+        self.measure = measure
+        self.seconds = (0.02 if on_gpu else 0.3) if seconds is None else seconds
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.type_name == "tf32"
+        if on_gpu:
+            torch.cuda.set_device(self.device)
+        else:
+            _keep_freed_memory()
+        self.graphs = GraphTimer() if on_gpu else None
+
+    def describe(self, rates: Rates) -> str:
+        device = open_device(self.device)
+        return (
+            f"{device.model} ({device.isa}, {device.units} {'multiprocessors' if self.graphs else 'threads'}), "
+            f"{self.type_name}, kiln {_core.version} {'measuring' if self.measure else 'estimating'}, "
+            f"PyTorch {torch.__version__}; matrix product {rates.flops / 1e12:.3g} TFLOP/s, "
+            f"copy {rates.bytes / 1e9:.0f} GB/s"
+        )
+
+    def rates(self) -> Rates:
+        return measure_rates(self.device, self.dtype, self.seconds)
+
+    def compile(self, cases: Sequence[Case]) -> None:
+        """Compiles the cases' GPU kernels side by side. What fails here fails again, with its name, in `run`."""
+        if not self.graphs:
+            return
+        device = open_device(self.device)
+
+        def build(operation: Operation) -> None:
+            flags = operation.flags(self.device)
+            found = _core.find(device, operation.problem, _core.Options(flags=flags))
+            for choice, _, _ in found[: COMPILED_AHEAD if self.measure else 1]:
+                _core.Plan(device, operation.problem, _core.Options(flags=flags, choice=choice))
+
+        operations = []
+        for case in cases:
+            with contextlib.suppress(Exception):
+                operations += _operations(case.make(self.device, self.dtype))
+        with ThreadPoolExecutor() as pool:
+            for operation in operations:
+                pool.submit(build, operation)
+
+    def _check(self, work: Work, got: Sequence[Tensor]) -> tuple[float, list[Route]]:
+        """kiln's error, and the peer's routes that work. Two sides that agree are both right, so the slow truth is
+        worked out only to settle a difference."""
+        bound = self.bound * work.slack
+        peers, refusal = [], None
+        for route in work.peers:
+            try:
+                peer = _with_benchmark(True, route)
+                peers.append((peer, _tensors(peer(*work.inputs))))
+            except RuntimeError as raised:
+                refusal = raised
+        if refusal and not peers:
+            raise refusal
+        errors = [_error(got, theirs) for _, theirs in peers]
+        if errors and all(error <= bound for error in errors):
+            return max(errors), [peer for peer, _ in peers]
+        truth = _truth(work)
+        error = _error(got, truth)
+        if not error <= bound:
+            raise WrongResultError(f"kiln's error is {error:.2g}, over the bound of {bound:.2g}")
+        right = [peer for peer, theirs in peers if _error(theirs, truth) <= PEER_SLACK * bound]
+        if peers and not right:
+            raise WrongResultError(f"the peer's error is {_error(peers[0][1], truth):.2g}, and kiln's {error:.2g}")
+        return error, right
+
+    def run(self, case: Case, rates: Rates) -> Result:
+        torch.manual_seed(zlib.crc32(f"{case.group} {case.name} {case.pass_} {case.layout}".encode()))
+        work = case.make(self.device, self.dtype)
+        kiln = _with_benchmark(self.measure, work.kiln)
+        got = _tensors(kiln(*work.inputs))
+        choice = " + ".join(operation.plan(self.device).choice for operation in _operations(work))
+        try:
+            error, peers = self._check(work, got)
+        except WrongResultError as wrong:
+            raise WrongResultError(f"{wrong} ({choice})") from None
+        touched = work.bytes or sum({t.data_ptr(): t.nbytes for t in (*work.inputs, *got)}.values())
+        del got
+        if self.graphs and not work.eager:
+            mine, *theirs = self.graphs.time([kiln, *peers], work.inputs, touched, self.seconds)
+        else:
+            mine, *theirs = time_calls([kiln, *peers], work.inputs, self.seconds)
+        return Result(mine, min(theirs, default=None), rates.floor(work.flops, touched), error, choice)
