@@ -59,6 +59,7 @@ typedef struct {
     void (*load)(float *buffer, const void *tensor, const box *b);
     void (*add)(float *buffer, const void *tensor, const box *b, float scale); /* buffer += scale tensor */
     void (*store)(const float *buffer, void *tensor, const box *b);
+    double (*cycles)(const box *b, bool store); /* an estimate, for a tensor in the last-level cache */
 } box_kernels;
 
 ISA_DECLARE(const box_kernels, box_kernels);

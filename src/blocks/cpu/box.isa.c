@@ -187,4 +187,20 @@ void FN(box_add)(float *buffer, const void *tensor, const box *b, float scale) {
 
 void FN(box_store)(const float *buffer, void *tensor, const box *b) { move(STORE, (float *)buffer, tensor, b, 1); }
 
-const box_kernels FN(box_kernels) = {FN(box_load), FN(box_add), FN(box_store)};
+static double cycles(const box *b, bool store) {
+    route r;
+    if (!find_route(b, store ? STORE : LOAD, &r)) return 0;
+    double planes = 1, along = (double)r.along.size, across = (double)r.across.size;
+    for (int i = 0; i < r.outer_rank; i++) planes *= (double)r.outer[i].size;
+    double vectors = (double)ceil_div(r.along.size, LANES), squares = vectors * (double)ceil_div(r.across.size, LANES);
+    double moving = r.method == BY_ROWS      ? across * (3 + vectors * (double)max_of(r.along.tensor, 1) * LANES / 8)
+                    : r.method == BY_SQUARES ? squares * (20 + LANES * LANES / 3.0)
+                                             : across * (3 + 1.3 * along);
+    /* Memory comes in runs of whole lines, and the first line of each is not prefetched. */
+    box_axis dense = r.across.size > 1 && llabs(r.across.tensor) < llabs(r.along.tensor) ? r.across : r.along;
+    double bytes = (double)(dense.size * min_of(llabs(dense.tensor) * type_bytes(b->type), 64));
+    double fetching = along * across / (double)dense.size * (bytes / 24 + 4);
+    return 200 + planes * (10 + moving + fetching);
+}
+
+const box_kernels FN(box_kernels) = {FN(box_load), FN(box_add), FN(box_store), cycles};

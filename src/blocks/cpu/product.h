@@ -41,6 +41,7 @@ typedef struct {
     void (*run)(const product *p);
     int lanes, panel; /* LANES and PRODUCT_PANEL, for code that is not compiled for each instruction set */
     double flops;     /* a rough rate for cost models: what one core does in a second */
+    double (*cycles)(const product *p, double depth); /* an estimate from the rows, the columns and an average depth */
 } product_kernel;
 
 ISA_DECLARE(const product_kernel, product_kernel);

@@ -6,6 +6,7 @@
 #include "blocks/cpu/product.h"
 
 #include "blocks/cpu/vec.h"
+#include <math.h>
 
 enum { MAX_ROWS = 9, MAX_VECTORS = 4, GOOD_ROWS = 6 };
 
@@ -96,10 +97,15 @@ static void run_strip(const product *p, i64 vectors, i64 column) {
     runs[vectors * MAX_ROWS + height - 1](p, tall, p->rows, column);
 }
 
+static i64 widest_tile(i64 rows) {
+    i64 vectors = MAX_VECTORS;
+    while (rows_beside(vectors) < min_of(rows, GOOD_ROWS)) vectors--;
+    return vectors;
+}
+
 void FN(product_run)(const product *p) {
     if (!p->rows) return;
-    i64 widest = MAX_VECTORS, column = 0;
-    while (rows_beside(widest) < min_of(p->rows, GOOD_ROWS)) widest--;
+    i64 widest = widest_tile(p->rows), column = 0;
     for (i64 left = p->columns / LANES; left;) {
         /* A strip of one vector loads more than it multiplies, so the last two strips share what is left. */
         i64 vectors = left == widest + 1 ? ceil_div(left, 2) : min_of(left, widest);
@@ -110,4 +116,15 @@ void FN(product_run)(const product *p) {
     if (column < p->columns) run_strip(p, 0, column);
 }
 
-const product_kernel FN(product_kernel) = {FN(product_run), LANES, PRODUCT_PANEL, LANES == 4 ? 30e9 : 100e9};
+static double cycles(const product *p, double depth) {
+    if (!p->rows) return 0;
+    const double multiply = LANES == 16 ? 1 : 0.5, latency = 4; /* a cycle multiplies or loads 64 bytes */
+    i64 all = ceil_div(p->columns, LANES), strips = ceil_div(all, widest_tile(p->rows));
+    i64 tiles = ceil_div(p->rows, rows_beside(ceil_div(all, strips)));
+    double vectors = (double)all / (double)strips, rows = (double)p->rows / (double)tiles;
+    double loads = 2 * vectors * multiply + rows * (p->lanewise ? multiply : 0.5) + 1;
+    double term = fmax(fmax(rows * vectors * multiply, latency), loads) + loads / 8;
+    return 80 + (double)(strips * tiles) * (20 + 2 * rows * vectors * multiply + depth * term);
+}
+
+const product_kernel FN(product_kernel) = {FN(product_run), LANES, PRODUCT_PANEL, LANES == 4 ? 30e9 : 100e9, cycles};

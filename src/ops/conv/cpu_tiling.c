@@ -1,0 +1,277 @@
+/* The geometry, buffer layouts and shared cost model of the CPU solvers. */
+#include "ops/conv/cpu_tiling.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* ---- Geometry ---- */
+
+tensor_view view_like(const tensor_view *like, int index, const conv_strides *s) {
+    tensor_view v = {index, like->type, {0}, {s->outer, s->spatial[0], s->spatial[1], s->spatial[2]}};
+    memcpy(v.size, like->size, sizeof v.size);
+    v.stride[GROUP] = s->channel * v.size[CHANNEL];
+    v.stride[CHANNEL] = s->channel;
+    return v;
+}
+
+geometry geometry_of(const conv_problem *p, bool backward) {
+    const conv_axis *a = p->axis;
+    const operand *operands = p->base.operands;
+    tensor_view x = {.type = operands[CONV_X].tensor.type, {p->batch, a[0].x, a[1].x, a[2].x, p->groups, p->channels}};
+    tensor_view y = {.type = operands[CONV_Y].tensor.type, {p->batch, a[0].y, a[1].y, a[2].y, p->groups, p->filters}};
+    x = view_like(&x, CONV_X, &p->x);
+    y = view_like(&y, CONV_Y, &p->y);
+    geometry g = {.problem = p,
+                  .product = ISA_PICK(p->base.device, product_kernel),
+                  .box = ISA_PICK(p->base.device, box_kernels),
+                  .source = backward ? y : x,
+                  .target = backward ? x : y,
+                  .rule[OUTER] = {1, 1, 1, 0}};
+    const conv_strides *w = &p->w;
+    g.weights =
+        (tensor_view){CONV_W,
+                      p->type,
+                      {g.source.size[CHANNEL], a[0].taps, a[1].taps, a[2].taps, p->groups, g.target.size[CHANNEL]},
+                      {backward ? w->outer : w->channel, w->spatial[0], w->spatial[1], w->spatial[2],
+                       w->outer * p->filters, backward ? w->channel : w->outer}};
+    for (int i = 0; i < 3; i++)
+        g.rule[DEPTH + i] = backward ? (tap_rule){1, a[i].stride, -a[i].dilation, a[i].pad}
+                                     : (tap_rule){a[i].stride, 1, a[i].dilation, -a[i].pad};
+    return g;
+}
+
+box box_of(const tensor_view *v, const box_block *block, const i64 stride[BOX_AXES]) {
+    box b = {.type = v->type, .rank = BOX_AXES};
+    for (int i = 0; i < BOX_AXES; i++) {
+        b.offset += block->start[i] * v->stride[i];
+        b.axis[i] = (box_axis){block->size[i], stride[i], v->stride[i]};
+    }
+    return b;
+}
+
+/* ---- Layout ---- */
+
+static patch_axis plan_axis(tap_rule r, i64 tile, i64 taps, bool contiguous, bool unfolded) {
+    patch_axis each = {taps, (tile - 1) / r.down + 1, r.up};
+    if (unfolded || taps == 1) return each;
+    i64 common = gcd_of(r.up, r.dilation);
+    patch_axis shared = {.planes = contiguous ? min_of(taps, r.up / common) : 1, .step = contiguous ? r.up : common};
+    i64 reach = (ceil_div(taps, shared.planes) - 1) * shared.planes * llabs(r.dilation);
+    shared.length = ((tile - 1) * r.up + reach) / (shared.step * r.down) + 1;
+    return shared.planes * shared.length <= each.planes * each.length ? shared : each;
+}
+
+/* Rows a multiple of many cache lines apart would crowd into a few of the cache's sets. */
+static i64 spread(i64 floats) { return floats % (4 * LINE_FLOATS) ? floats : floats + LINE_FLOATS; }
+
+static void lay_out_patch(layout *l) {
+    const geometry *g = &l->g;
+    bool across_pixels = l->t.lanes == ACROSS_PIXELS;
+    l->patch_pixels = 1;
+    for (int i = 0; i < PLACE_AXES; i++) {
+        bool unfolded = i > WIDTH - l->t.unfolded;
+        l->axis[i] = plan_axis(g->rule[i], l->tile[i], i == OUTER ? 1 : l->chunk[i], across_pixels, unfolded);
+        l->patch_pixels *= l->axis[i].planes * l->axis[i].length;
+    }
+    /* Elements that are broadcast may lie any way, so they keep the source's order. */
+    const i64 *given = g->source.stride;
+    bool channels_last =
+        l->t.lanes == ACROSS_GROUPS ||
+        (!across_pixels && given[CHANNEL] && llabs(given[CHANNEL]) < llabs(given[WIDTH] ? given[WIDTH] : given[OUTER]));
+    i64 floats = channels_last ? spread(l->chunk[OUTER] * l->tile[GROUP]) : 1;
+    for (int i = WIDTH; i >= OUTER; i--) l->patch_stride[i] = floats, floats *= l->axis[i].length;
+    for (int i = WIDTH; i >= OUTER; i--) l->axis[i].plane_stride = floats, floats *= l->axis[i].planes;
+    l->patch_stride[GROUP] = 1;
+    l->patch_stride[CHANNEL] = channels_last ? l->tile[GROUP] : spread(round_up(floats, LINE_FLOATS));
+    if (!channels_last) floats = l->chunk[OUTER] * l->patch_stride[CHANNEL];
+    l->patch_floats = round_up(floats, LINE_FLOATS) + LINE_FLOATS; /* a row's last vector may pass its end */
+}
+
+/* Across pixels a phase has the patch's strides, so that it is one run of vectors; the gaps in it get junk. */
+static void lay_out_pixels(layout *l) {
+    bool across_pixels = l->t.lanes == ACROSS_PIXELS;
+    i64 last = 0;
+    l->phases = l->tile_pixels = 1;
+    for (int i = WIDTH; i >= OUTER; i--) {
+        l->pixel_stride[i] = across_pixels ? l->patch_stride[i] : l->tile_pixels * l->width;
+        last += (l->tile[i] - 1) / l->g.rule[i].down * l->pixel_stride[i];
+        l->phases *= min_of(l->g.rule[i].down, l->tile[i]);
+        l->tile_pixels *= l->tile[i];
+    }
+    l->phase_floats = round_up(last + 1, l->g.product->lanes);
+    l->pixel_stride[GROUP] = 1;
+    l->pixel_stride[CHANNEL] = across_pixels ? spread(l->phases * l->phase_floats) : l->tile[GROUP];
+    l->pixel_floats =
+        round_up(across_pixels ? l->panel * l->pixel_stride[CHANNEL] : l->tile_pixels * l->width, LINE_FLOATS);
+}
+
+/* Weights packed ahead are one chunk that holds everything. */
+static void lay_out_weights(layout *l) {
+    const i64 *size = l->t.supply == WEIGHTS_AHEAD ? l->g.weights.size : l->chunk;
+    i64 floats = l->width;
+    for (int i = WIDTH; i >= OUTER; i--) l->weight_stride[i] = floats, floats *= size[i];
+    l->weight_stride[GROUP] = 1;
+    l->weight_stride[CHANNEL] = l->tile[GROUP];
+    l->weight_floats = round_up(floats, LINE_FLOATS);
+    if (l->t.supply == WEIGHTS_IN_PLACE) memcpy(l->weight_stride, l->g.weights.stride, sizeof l->weight_stride);
+}
+
+static void set_panel(layout *l) {
+    l->panel = min_of(l->g.product->panel / l->t.tile[GROUP], l->g.target.size[CHANNEL]);
+    l->width = round_up(l->panel * l->t.tile[GROUP], l->g.product->lanes);
+}
+
+void layout_complete(layout *l) {
+    for (int i = 0; i < BOX_AXES; i++) {
+        l->tile[i] = l->t.tile[i];
+        l->chunk[i] = i < PLACE_AXES ? l->t.chunk[i] : l->t.tile[i];
+    }
+    l->chunk_taps = l->chunk[DEPTH] * l->chunk[HEIGHT] * l->chunk[WIDTH];
+    set_panel(l);
+    lay_out_patch(l);
+    lay_out_pixels(l);
+    lay_out_weights(l);
+    i64 pairs = l->chunk[OUTER] * l->chunk_taps + (l->t.lanes == ACROSS_PIXELS ? 0 : l->tile_pixels);
+    i64 bytes = l->phases * (i64)sizeof(tile_phase) + pairs * (i64)sizeof(offset_pair);
+    l->table_floats = round_up(bytes / (i64)sizeof(float), LINE_FLOATS);
+}
+
+bool layout_fit(layout *l, i64 limit, i64 pixel_panels, i64 weight_panels) {
+    for (i64 most = min_of(limit, MOST_TERMS / l->chunk_taps); most > 0;) {
+        i64 all = l->g.source.size[CHANNEL], unit = most < all && most >= LINE_FLOATS ? LINE_FLOATS : 1;
+        l->t.chunk[OUTER] = (i32)even_block(all, most, unit);
+        layout_complete(l);
+        i64 room = SCRATCH_FLOATS - pixel_panels * l->pixel_floats;
+        i64 needed = l->table_floats + l->patch_floats + weight_panels * l->weight_floats;
+        if (needed <= room) return true;
+        most = l->chunk[OUTER] * room / needed;
+    }
+    return false;
+}
+
+/* ---- The tilings worth trying ---- */
+
+/* A tile of about `pixels`. Its innermost axis takes what it can, or with `sides` of 2 or 3 shares with the next ones.
+ */
+static void shape_tile(layout *l, i64 pixels, int sides) {
+    for (int i = WIDTH; i >= OUTER; i--, sides--) {
+        i64 most = sides > 1 ? (i64)((i == WIDTH ? sides : 1) * pow((double)pixels, 1.0 / sides)) : pixels;
+        i64 size = l->g.target.size[i], down = l->g.rule[i].down;
+        i64 unit = i == WIDTH && most >= 4 * LINE_FLOATS * down ? LINE_FLOATS * down : most >= down ? down : 1;
+        l->t.tile[i] = (i32)max_of(1, min_of(size, even_block(size, most, unit)));
+        pixels = max_of(pixels / l->t.tile[i], 1);
+    }
+}
+
+/* All taps, unless one source channel's would fill a quarter of the scratch. */
+static void shape_chunk(layout *l) {
+    i64 room = min_of(MOST_TERMS, SCRATCH_FLOATS / 4 / max_of(l->width, LINE_FLOATS));
+    for (int i = WIDTH; i > OUTER; i--) {
+        l->t.chunk[i] = (i32)even_block(l->g.weights.size[i], min_of(room, MOST_AXIS_TAPS), 1);
+        room /= l->t.chunk[i];
+    }
+    l->t.chunk[OUTER] = 1;
+}
+
+static void visit_channel_blocks(layout *l, tiling_visitor *visit, void *context) {
+    i64 channels = l->g.target.size[CHANNEL];
+    for (i64 most = l->panel, last = 0; last < channels && most <= 16 * l->g.product->panel; most *= 2) {
+        i64 block = even_block(channels, most, l->panel);
+        if (block == last) continue;
+        l->t.tile[CHANNEL] = (i32)(last = block);
+        layout_complete(l);
+        visit(l, context);
+    }
+}
+
+void tilings_visit(const geometry *g, tiling base, tiling_visitor *visit, void *context) {
+    static const i64 pixel_counts[] = {1, 16, 32, 48, 64, 96, 128, 200, 256, 400, 512, 800, 1200, 2048, 4096, 8192};
+    layout l = {*g, base};
+    l.t.tile[GROUP] = base.lanes == ACROSS_GROUPS ? g->product->lanes : 1;
+    set_panel(&l);
+    shape_chunk(&l);
+    int windowed = 0; /* the innermost axes among which are all that have several taps */
+    for (int i = WIDTH; i > OUTER; i--) windowed = g->weights.size[i] > 1 ? WIDTH + 1 - i : windowed;
+    for (int sides = 1; sides <= max_of(windowed, 1); sides++) {
+        i32 last[PLACE_AXES] = {0};
+        for (int i = 0; i < COUNT(pixel_counts); i++) {
+            shape_tile(&l, pixel_counts[i], sides);
+            if (!memcmp(last, l.t.tile, sizeof last) ||
+                (sides > 1 && l.t.tile[WIDTH + 2 - sides] == g->target.size[WIDTH + 2 - sides]))
+                continue;
+            memcpy(last, l.t.tile, sizeof last);
+            for (l.t.unfolded = 0; l.t.unfolded <= (base.lanes == ACROSS_PIXELS ? windowed : 0); l.t.unfolded++)
+                visit_channel_blocks(&l, visit, context);
+        }
+    }
+}
+
+/* ---- Costs ---- */
+
+static double move_cycles(const layout *l, const tensor_view *v, const box_block *block, const i64 *stride,
+                          const i64 *step) {
+    box b = box_of(v, block, stride);
+    for (int i = 0; step && i < PLACE_AXES; i++) b.axis[i].tensor *= b.axis[i].size > 1 ? step[i] : 0;
+    return l->g.box->cycles(&b, v->operand == l->g.problem->output);
+}
+
+/* The share of an axis's taps that are left to an average tile, which drops those that meet only padding. */
+static double share_of_taps(const layout *l, int axis) {
+    tap_rule r = l->g.rule[axis];
+    double target = (double)l->g.target.size[axis], tile = (double)l->tile[axis], up = (double)r.up;
+    double first = (double)r.origin, last = first + (double)((l->g.weights.size[axis] - 1) * r.dilation);
+    double before = -fmin(first, last) / up;
+    double after = target - ((double)(l->g.source.size[axis] * r.down) - fmax(first, last)) / up;
+    if (tile >= target) return 1;
+    return fmax(1 - (fmax(before - tile, 0) + fmax(after - tile, 0)) / (4 * target), 0.25);
+}
+
+layout_costs layout_estimate(const layout *l) {
+    const geometry *g = &l->g;
+    layout_costs c = {.tiles = 1, .tap_chunks = 1, .taps = 1};
+    box_block patch = {0}, pixels = {0}, weights = {0};
+    i64 step[PLACE_AXES], down[PLACE_AXES];
+    double planes = 1;
+    bool apart = l->t.lanes == ACROSS_PIXELS;
+    for (int i = 0; i < PLACE_AXES; i++) {
+        c.tiles *= (double)ceil_div(g->target.size[i], l->tile[i]);
+        planes *= (double)l->axis[i].planes;
+        step[i] = l->axis[i].step;
+        down[i] = apart ? g->rule[i].down : 1;
+        patch.size[i] = min_of(l->axis[i].length, ceil_div(g->source.size[i], step[i]));
+        pixels.size[i] = ceil_div(l->tile[i], down[i]);
+        weights.size[i] = l->chunk[i];
+        if (i == OUTER) continue;
+        c.tap_chunks *= (double)ceil_div(g->weights.size[i], l->chunk[i]);
+        c.taps *= (double)l->chunk[i] * share_of_taps(l, i);
+    }
+    c.channel_chunks = (double)ceil_div(max_of(g->source.size[CHANNEL], 1), l->chunk[OUTER]);
+    c.slabs = (double)ceil_div(g->target.size[GROUP], l->tile[GROUP]);
+    c.panels = (double)ceil_div(g->target.size[CHANNEL], l->panel);
+    patch.size[GROUP] = pixels.size[GROUP] = weights.size[GROUP] = min_of(l->tile[GROUP], g->target.size[GROUP]);
+    patch.size[CHANNEL] = l->chunk[OUTER];
+    pixels.size[CHANNEL] = weights.size[CHANNEL] = l->panel;
+    c.patch = planes * move_cycles(l, &g->source, &patch, l->patch_stride, step);
+    c.pixels = (apart ? (double)l->phases : 1) * move_cycles(l, &g->target, &pixels, l->pixel_stride, down);
+    if (l->t.supply != WEIGHTS_IN_PLACE) c.weights = move_cycles(l, &g->weights, &weights, l->weight_stride, NULL);
+    c.tables = 400 + (double)l->table_floats / 3 + (double)l->patch_floats / 8;
+    return c;
+}
+
+double threaded_seconds(const conv_problem *p, double cycles, i64 tasks) {
+    const double hertz = 3.1e9, start_threads = 2e-6;
+    i64 threads = p->base.threads;
+    return cycles / hertz * (double)ceil_div(tasks, threads) / (double)tasks +
+           (min_of(tasks, threads) > 1) * start_threads;
+}
+
+void tiling_offer(proposals *out, const tiling *t, double seconds, size_t workspace) {
+    static const char *const lanes[] = {"channels", "pixels", "groups"}, *const supplies[] = {"", " in_place",
+                                                                                              " ahead"};
+    char splits[24] = "";
+    if (t->splits) snprintf(splits, sizeof splits, " source=%c splits=%d", t->backward ? 'y' : 'x', t->splits);
+    offer(out, t, sizeof *t, seconds, workspace, "lanes=%s tile=%dx%dx%dx%dx%d chunk=%d unfold=%d%s%s", lanes[t->lanes],
+          t->tile[OUTER], t->tile[DEPTH], t->tile[HEIGHT], t->tile[WIDTH], t->tile[CHANNEL], t->chunk[OUTER],
+          t->unfolded, supplies[t->supply], splits);
+}

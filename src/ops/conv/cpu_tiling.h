@@ -1,0 +1,122 @@
+/* How the CPU solvers see a convolution, and how they cut it to fit a core.
+ *
+ * Every pass joins a source (the tensor that the taps slide over), a target and the weights. The forward pass has x as
+ * its source and y as its target, and backward data the reverse; backward weights may take either view.
+ *
+ * A task works on a tile of the target and a chunk of the weights, in f32 buffers on its thread's stack:
+ *   patch    what the tile reaches of the source through the chunk's taps, with zeros for the padding
+ *   pixels   the tile itself, a panel of channels at a time
+ *   weights  the chunk, a panel of target channels at a time
+ * Type, layout and padding end where the buffers are filled, so one micro-kernel does all the arithmetic. */
+#pragma once
+
+#include "blocks/cpu/box.h"
+#include "blocks/cpu/product.h"
+#include "ops/conv/conv.h"
+
+/* The axes of every box. In the weights, OUTER is the source's channel and CHANNEL is the target's. */
+enum { OUTER, DEPTH, HEIGHT, WIDTH, GROUP, CHANNEL, PLACE_AXES = GROUP };
+
+enum {
+    SCRATCH_FLOATS = 1 << 16,
+    MOST_AXIS_TAPS = 64, /* in a chunk */
+    MOST_TERMS = 1024,   /* in a chunk: so many products of two i8 have an exact sum in f32 */
+    LINE_FLOATS = 16,
+};
+
+/* Tap t joins target position o to source position (o up + t dilation + origin) / down, where that is whole. The
+ * positions that are equal modulo `down` form a phase: they use the same taps, and no inserted zero is multiplied. */
+typedef struct {
+    i64 up, down, dilation, origin;
+} tap_rule;
+
+typedef struct {
+    int operand;
+    u32 type;
+    i64 size[BOX_AXES], stride[BOX_AXES];
+} tensor_view;
+
+typedef struct {
+    const conv_problem *problem;
+    const product_kernel *product;
+    const box_kernels *box;
+    tensor_view source, target, weights;
+    tap_rule rule[PLACE_AXES];
+} geometry;
+
+/* What the lanes of a vector hold. Target channels are the usual choice. Pixels suit channels-first tensors and few
+ * target channels. Groups suit depthwise convolution and small groups. */
+typedef enum { ACROSS_CHANNELS, ACROSS_PIXELS, ACROSS_GROUPS } lane_use;
+
+/* Where the micro-kernel finds the weights of a forward or backward-data pass. */
+typedef enum { WEIGHTS_BY_TASK, WEIGHTS_IN_PLACE, WEIGHTS_AHEAD } weight_supply;
+
+/* A candidate's settings. */
+typedef struct {
+    bool backward; /* y is the source */
+    lane_use lanes;
+    weight_supply supply;
+    int unfolded;          /* so many of the innermost axes have a plane for each tap */
+    i32 tile[BOX_AXES];    /* of the target, in one task */
+    i32 chunk[PLACE_AXES]; /* source channels, and taps */
+    i32 splits;            /* backward weights: the tiles are shared out among so many partial sums */
+} tiling;
+
+/* On each axis a patch has `planes` runs of `length` source positions, `step` apart. Tap t reads plane t % planes.
+ * Several planes make strided pixels contiguous, and leave out what lies between widely dilated taps. */
+typedef struct {
+    i64 planes, length, step, plane_stride;
+} patch_axis;
+
+/* The pixels of a tile that are in one phase, and the taps that they use. */
+typedef struct {
+    offset_pair *pixels, *terms; /* patch and pixel offsets; patch and weight offsets, source channels outermost */
+    i64 pixel_count, taps;
+    i64 start[PLACE_AXES], size[PLACE_AXES]; /* in the tile, `down` apart */
+} tile_phase;
+
+/* A tiling worked out: the strides and sizes of the buffers, in floats. */
+typedef struct {
+    geometry g;
+    tiling t;
+    i64 tile[BOX_AXES], chunk[BOX_AXES];
+    i64 panel, width; /* the target channels in a panel, and the whole vectors that they fill */
+    patch_axis axis[PLACE_AXES];
+    i64 patch_stride[BOX_AXES], pixel_stride[BOX_AXES], weight_stride[BOX_AXES];
+    i64 phases, phase_floats; /* ACROSS_PIXELS keeps each phase apart in the pixel buffer */
+    i64 tile_pixels, chunk_taps, patch_pixels;
+    i64 patch_floats, pixel_floats, weight_floats; /* the last two are of one panel */
+    i64 table_floats;
+} layout;
+
+geometry geometry_of(const conv_problem *p, bool backward);
+/* A tensor with the target's shape, such as the residual. */
+tensor_view view_like(const tensor_view *like, int index, const conv_strides *s);
+/* Fills in the rest of `l` from its geometry and tiling. */
+void layout_complete(layout *l);
+
+/* The block of a tensor, to be moved to or from a buffer with these strides. */
+box box_of(const tensor_view *v, const box_block *block, const i64 stride[BOX_AXES]);
+
+/* ---- Choosing ---- */
+
+/* Finishes a tiling whose lanes, tile and taps are set, and keeps it if it is the best so far. */
+typedef void tiling_visitor(layout *l, void *context);
+void tilings_visit(const geometry *g, tiling base, tiling_visitor *visit, void *context);
+
+/* Sets the chunk's source channels to the most, up to `limit`, that leave room for so many panels of each buffer.
+ * False if not even one does. */
+bool layout_fit(layout *l, i64 limit, i64 pixel_panels, i64 weight_panels);
+
+/* Estimates for an average tile and chunk, in cycles. */
+typedef struct {
+    double tiles, tap_chunks, channel_chunks, slabs, panels; /* how many the problem has of each */
+    double taps;                                             /* of a chunk, less those that meet only padding */
+    double tables, patch, pixels, weights;                   /* to make or move one */
+} layout_costs;
+
+layout_costs layout_estimate(const layout *l);
+/* The time of `cycles` in all, which come in `tasks` equal parts. */
+double threaded_seconds(const conv_problem *p, double cycles, i64 tasks);
+/* Offers the tiling under a text that tells its settings. */
+void tiling_offer(proposals *out, const tiling *t, double seconds, size_t workspace);

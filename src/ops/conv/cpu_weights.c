@@ -1,0 +1,218 @@
+/* The backward-weights pass on a CPU: the direct convolution of cpu_data.c with pixels and weights in each other's
+ * roles. Tile:  a task sums a chunk of the weights for a block of target channels, over its share of the target's
+ * tiles. Flow:  for each tile, fill the patch; for each panel, copy the tile and multiply each phase, with a row for
+ * each source channel and tap, and a term for each pixel. Shares meet in the workspace and are added in order. Why:
+ * with x or y as the source, whichever has more channels can fill the lanes. Sums have three levels (a tile, a round of
+ * tiles, all rounds), so that ten million terms lose no more than a few hundred would. */
+#include "ops/conv/cpu_epilogue.h"
+
+#include <math.h>
+
+enum { MOST_PIXELS = 512, ROUND_TILES = 128, MOST_WORKSPACE = 64 << 20, PIECE_FLOATS = 2048 };
+
+/* The target with one group and channel, whose blocks are the tiles. */
+static void places_of(const layout *l, i64 places[BOX_AXES]) {
+    for (int i = 0; i < BOX_AXES; i++) places[i] = i < PLACE_AXES ? l->g.target.size[i] : 1;
+}
+
+static i64 tile_count(const layout *l) {
+    i64 places[BOX_AXES];
+    places_of(l, places);
+    return box_block_count(places, l->tile);
+}
+
+static i64 block_count(const layout *l) { return box_block_count(l->g.weights.size, l->chunk); }
+static i64 block_floats(const layout *l) { return l->tile[CHANNEL] / l->panel * l->weight_floats; }
+static bool has_rounds(const layout *l) { return ceil_div(tile_count(l), l->t.splits) > ROUND_TILES; }
+
+static size_t workspace_bytes(const layout *l) {
+    return l->t.splits > 1 ? (size_t)(l->t.splits * block_count(l) * block_floats(l)) * sizeof(float) : 0;
+}
+
+/* ---- Choosing ---- */
+
+static double estimate(const layout *l) {
+    const geometry *g = &l->g;
+    layout_costs c = layout_estimate(l);
+    double blocks = (double)block_count(l), phases = (double)l->phases;
+    double chunks = c.slabs * c.tap_chunks * c.channel_chunks;
+    i64 channels = (i64)ceil((double)g->target.size[CHANNEL] / c.panels);
+    product one = {.rows = (i64)ceil(c.taps * (double)g->source.size[CHANNEL] / c.channel_chunks / phases),
+                   .columns = round_up(channels * l->tile[GROUP], g->product->lanes),
+                   .lanewise = l->t.lanes == ACROSS_GROUPS};
+    double multiply = phases * g->product->cycles(&one, (double)l->tile_pixels / phases);
+    double cycles = c.tiles * (blocks * (c.tables + c.patch) + chunks * c.panels * (c.pixels + multiply));
+    double finishing = chunks * c.panels * c.weights, partial = blocks * (double)block_floats(l);
+    if (l->t.splits == 1) return threaded_seconds(g->problem, cycles + finishing + partial / 8, (i64)blocks);
+    cycles *= (double)ceil_div((i64)c.tiles, l->t.splits) * l->t.splits / c.tiles;
+    return threaded_seconds(g->problem, cycles + partial * l->t.splits, (i64)blocks * l->t.splits) +
+           threaded_seconds(g->problem, finishing, (i64)blocks);
+}
+
+/* The best without a workspace, and the best with one. */
+typedef struct {
+    tiling tiling;
+    double seconds;
+    size_t workspace;
+} best_tilings[2];
+
+static void weigh(layout *l, i64 channels, i64 splits, best_tilings best) {
+    l->t.splits = (i32)splits;
+    if (!layout_fit(l, channels, 1, l->tile[CHANNEL] / l->panel * (has_rounds(l) ? 2 : 1))) return;
+    size_t workspace = workspace_bytes(l);
+    double seconds = estimate(l);
+    if (workspace > MOST_WORKSPACE || seconds >= best[splits > 1].seconds) return;
+    best[splits > 1].tiling = l->t, best[splits > 1].seconds = seconds, best[splits > 1].workspace = workspace;
+}
+
+static void consider(layout *l, void *best) {
+    if (l->tile_pixels > MOST_PIXELS * l->phases) return;
+    i64 threads = l->g.problem->base.threads, tiles = tile_count(l);
+    l->t.splits = 1;
+    if (!layout_fit(l, MOST_TERMS, 1, l->tile[CHANNEL] / l->panel)) return;
+    /* Threads get work from smaller chunks, or from splits. */
+    for (i64 channels = l->chunk[OUTER]; channels; channels = channels > 4 ? ceil_div(channels, 2) : 0) {
+        weigh(l, channels, 1, best);
+        i64 blocks = block_count(l), even = min_of(threads / gcd_of(threads, blocks), tiles);
+        i64 enough = min_of(threads / blocks, tiles);
+        if (even > 1) weigh(l, channels, even, best);
+        if (enough > 1 && enough != even) weigh(l, channels, enough, best);
+        if (blocks >= 4 * threads || blocks % threads == 0) break;
+    }
+}
+
+static void propose(const problem *base, proposals *out) {
+    const conv_problem *p = as_conv(base);
+    if (p->pass != PASS_BACKWARD_WEIGHTS) {
+        decline(out, "it makes only the weights' gradient");
+        return;
+    }
+    for (int way = 0; way < (p->groups > 1 ? 4 : 2); way++) {
+        tiling t = {.backward = way % 2, .lanes = way < 2 ? ACROSS_CHANNELS : ACROSS_GROUPS};
+        geometry g = geometry_of(p, t.backward);
+        best_tilings best = {{.seconds = INFINITY}, {.seconds = INFINITY}};
+        tilings_visit(&g, t, consider, best);
+        for (int i = 0; i < 2; i++)
+            if (best[i].seconds < INFINITY) tiling_offer(out, &best[i].tiling, best[i].seconds, best[i].workspace);
+    }
+}
+
+static kiln_status build(kiln_plan *plan) {
+    layout *l = plan->state;
+    memcpy(&l->t, plan->candidate.config, sizeof l->t);
+    l->g = geometry_of(as_conv(plan->problem), l->t.backward);
+    layout_complete(l);
+    return KILN_OK;
+}
+
+/* ---- Running ---- */
+
+typedef struct {
+    const layout *layout;
+    const call *call;
+    window window;
+    float *pixels, *sums, *round;
+} worker;
+
+static void add_floats(const layout *l, float *to, const float *from, i64 count) {
+    l->g.box->add(to, from, &(box){KILN_F32, 1, 0, {{count, 1, 1}}}, 1);
+}
+
+static void add_tile(worker *k, const box_block *block, box_block tile, float *sums) {
+    const layout *l = k->layout;
+    const window *w = &k->window;
+    tile.start[GROUP] = block->start[GROUP], tile.size[GROUP] = block->size[GROUP];
+    window_move(&k->window, k->call->data[l->g.source.operand], &tile, block);
+    for (i64 at = 0; at < block->size[CHANNEL]; at += l->panel, sums += l->weight_floats) {
+        tile.start[CHANNEL] = block->start[CHANNEL] + at;
+        tile.size[CHANNEL] = min_of(l->panel, block->size[CHANNEL] - at);
+        box b = box_of(&l->g.target, &tile, l->pixel_stride);
+        l->g.box->load(k->pixels, k->call->data[l->g.target.operand], &b);
+        for (const tile_phase *phase = w->phases; phase < w->phases + w->phase_count; phase++)
+            l->g.product->run(&(product){.rows = phase->taps * block->size[OUTER],
+                                         .columns = round_up(tile.size[CHANNEL] * l->tile[GROUP], l->g.product->lanes),
+                                         .depth = phase->pixel_count,
+                                         .a = w->patch,
+                                         .b = k->pixels,
+                                         .c = sums,
+                                         .row_list = phase->terms,
+                                         .term_list = phase->pixels,
+                                         .accumulate = true,
+                                         .lanewise = l->t.lanes == ACROSS_GROUPS});
+    }
+}
+
+static void sum_share(worker *k, const box_block *block, i64 split, float *sums) {
+    const layout *l = k->layout;
+    i64 places[BOX_AXES], tiles = tile_count(l), floats = block_floats(l);
+    places_of(l, places);
+    i64 begin = tiles * split / l->t.splits, end = tiles * (split + 1) / l->t.splits;
+    memset(sums, 0, (size_t)floats * sizeof *sums);
+    for (i64 first = begin; first < end; first += ROUND_TILES) {
+        float *round = first == begin ? sums : memset(k->round, 0, (size_t)floats * sizeof *sums);
+        for (i64 i = first; i < min_of(first + ROUND_TILES, end); i++)
+            add_tile(k, block, box_block_at(places, l->tile, i), round);
+        if (round != sums) add_floats(l, sums, round, floats);
+    }
+}
+
+static void finish_block(const worker *k, const box_block *block, float *sums) {
+    const layout *l = k->layout;
+    const conv_problem *p = l->g.problem;
+    sum_block s = {sums, NULL, l->weight_floats, l->weight_stride, &l->g.weights, *block};
+    for (i64 at = 0; at < block->size[CHANNEL]; at += l->panel, s.values += l->weight_floats) {
+        s.block.start[CHANNEL] = block->start[CHANNEL] + at;
+        s.block.size[CHANNEL] = min_of(l->panel, block->size[CHANNEL] - at);
+        ISA_PICK(p->base.device, conv_epilogue)->finish(p, k->call, &s);
+    }
+}
+
+/* The workspace is [split][block]; the first split gathers the others. */
+static void join_shares(const worker *k, float *shares) {
+    const layout *l = k->layout;
+    i64 blocks = block_count(l), floats = blocks * block_floats(l);
+#pragma omp for schedule(static)
+    for (i64 at = 0; at < floats; at += PIECE_FLOATS)
+        for (i64 split = 1; split < l->t.splits; split++)
+            add_floats(l, shares + at, shares + split * floats + at, min_of(PIECE_FLOATS, floats - at));
+#pragma omp for schedule(static) nowait
+    for (i64 i = 0; i < blocks; i++) {
+        box_block block = box_block_at(l->g.weights.size, l->chunk, i);
+        finish_block(k, &block, shares + i * block_floats(l));
+    }
+}
+
+static void run_thread(const layout *l, const call *c) {
+    _Alignas(64) float scratch[SCRATCH_FLOATS];
+    worker k = {l, c};
+    window_open(&k.window, l, scratch);
+    k.pixels = k.window.patch + l->patch_floats;
+    k.sums = k.pixels + l->pixel_floats;
+    k.round = k.sums + block_floats(l);
+    /* Idle lanes must not hold subnormal numbers, which some machines multiply slowly. */
+    memset(scratch, 0, (size_t)(k.sums - scratch) * sizeof(float));
+    i64 blocks = block_count(l);
+    float *shares = l->t.splits > 1 ? (float *)c->workspace : NULL;
+#pragma omp for schedule(static)
+    for (i64 task = 0; task < l->t.splits * blocks; task++) {
+        box_block block = box_block_at(l->g.weights.size, l->chunk, task % blocks);
+        sum_share(&k, &block, task / blocks, shares ? shares + task * block_floats(l) : k.sums);
+        if (!shares) finish_block(&k, &block, k.sums);
+    }
+    if (shares) join_shares(&k, shares);
+}
+
+static kiln_status run(const kiln_plan *plan, const call *c) {
+    const layout *l = plan->state;
+#pragma omp parallel num_threads(plan->problem->threads) if (l->t.splits * block_count(l) > 1)
+    run_thread(l, c);
+    return KILN_OK;
+}
+
+const solver conv_cpu_weights = {.name = "conv.cpu_weights",
+                                 .family = &conv_family,
+                                 .kind = DEVICE_CPU,
+                                 .propose = propose,
+                                 .state_size = sizeof(layout),
+                                 .build = build,
+                                 .run = run};

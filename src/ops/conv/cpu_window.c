@@ -1,0 +1,141 @@
+/* Filling the patch, and listing where the pixels and taps of a tile lie in it. */
+#include "ops/conv/cpu_window.h"
+
+/* Where each tap of one axis starts in the patch. A tap that joins the tile to nothing has the phase -1. */
+typedef struct {
+    i64 phase[MOST_AXIS_TAPS], offset[MOST_AXIS_TAPS];
+} axis_taps;
+
+void window_open(window *w, const layout *l, float *scratch) {
+    w->layout = l;
+    w->phases = (tile_phase *)scratch;
+    w->patch = scratch + l->table_floats;
+    w->tile = w->chunk = (box_block){0};
+}
+
+/* Places the taps that read one plane of an axis, and finds its run. True if they read padding too. */
+static bool place_plane(window *w, int axis, i64 plane, axis_taps *taps) {
+    const layout *l = w->layout;
+    tap_rule r = l->g.rule[axis];
+    patch_axis a = l->axis[axis];
+    i64 count = axis == OUTER ? 1 : w->chunk.size[axis], first_tap = axis == OUTER ? 0 : w->chunk.start[axis];
+    i64 source = l->g.source.size[axis], pixels = w->tile.size[axis], low = INT64_MAX, high = INT64_MIN;
+    for (i64 t = plane; t < count; t += a.planes) {
+        i64 place = w->tile.start[axis] * r.up + (first_tap + t) * r.dilation + r.origin;
+        i64 phase = (r.down - place % r.down) % r.down;
+        i64 first = (place + phase) / r.down, last = first + (pixels - 1 - phase) / r.down * r.up;
+        bool used = phase < pixels && last >= 0 && first < source;
+        taps->phase[t] = used ? phase : -1;
+        taps->offset[t] = first;
+        if (used) low = min_of(low, first), high = max_of(high, last);
+    }
+    w->runs[axis][plane] = (plane_run){0};
+    if (low > high) return false;
+    for (i64 t = plane; t < count; t += a.planes)
+        taps->offset[t] = plane * a.plane_stride + (taps->offset[t] - low) / a.step * l->patch_stride[axis];
+    i64 skip = ceil_div(max_of(-low, 0), a.step), end = ceil_div(max_of(min_of(high + 1, source) - low, 0), a.step);
+    w->runs[axis][plane] = (plane_run){low + skip * a.step, skip, end - skip};
+    return low < 0 || high >= source;
+}
+
+/* Makes `copies` of a list of `count` pairs, each `step` further on than the last. Gives the new count. */
+static i64 repeat(offset_pair *list, i64 count, i64 copies, offset_pair step) {
+    for (i64 i = count; i < count * copies; i++)
+        list[i] = (offset_pair){list[i - count].a + step.a, list[i - count].other + step.other};
+    return count * copies;
+}
+
+static i64 list_pixels(const layout *l, const tile_phase *phase, offset_pair *list) {
+    i64 count = 1;
+    list[0] = (offset_pair){0};
+    for (int i = 0; i < PLACE_AXES; i++) list[0].other += phase->start[i] * l->pixel_stride[i];
+    for (int i = WIDTH; i >= OUTER; i--) {
+        tap_rule r = l->g.rule[i];
+        offset_pair step = {r.up / l->axis[i].step * l->patch_stride[i], r.down * l->pixel_stride[i]};
+        count = repeat(list, count, phase->size[i], step);
+    }
+    return count;
+}
+
+/* Across pixels it is the weights that are broadcast, so they come first in a pair. */
+static offset_pair term(const layout *l, i64 in_patch, i64 in_weights) {
+    return l->t.lanes == ACROSS_PIXELS ? (offset_pair){in_weights, in_patch} : (offset_pair){in_patch, in_weights};
+}
+
+static i64 list_taps(const window *w, const tile_phase *phase, const axis_taps *taps, offset_pair *list) {
+    const i64 *size = w->chunk.size, *stride = w->layout->weight_stride;
+    i64 count = 0;
+    for (i64 i = 0; i < size[DEPTH]; i++) {
+        if (taps[DEPTH].phase[i] != phase->start[DEPTH]) continue;
+        for (i64 j = 0; j < size[HEIGHT]; j++) {
+            if (taps[HEIGHT].phase[j] != phase->start[HEIGHT]) continue;
+            for (i64 k = 0; k < size[WIDTH]; k++)
+                if (taps[WIDTH].phase[k] == phase->start[WIDTH])
+                    list[count++] =
+                        term(w->layout, taps[DEPTH].offset[i] + taps[HEIGHT].offset[j] + taps[WIDTH].offset[k],
+                             i * stride[DEPTH] + j * stride[HEIGHT] + k * stride[WIDTH]);
+        }
+    }
+    return count;
+}
+
+static void make_tables(window *w) {
+    const layout *l = w->layout;
+    axis_taps taps[PLACE_AXES];
+    bool padded = false;
+    i64 phases[PLACE_AXES];
+    w->phase_count = 1;
+    for (int i = 0; i < PLACE_AXES; i++) {
+        for (i64 plane = 0; plane < l->axis[i].planes; plane++) padded |= place_plane(w, i, plane, &taps[i]);
+        w->phase_count *= phases[i] = min_of(l->g.rule[i].down, w->tile.size[i]);
+    }
+    if (padded) memset(w->patch, 0, (size_t)l->patch_floats * sizeof(float));
+
+    offset_pair *next = (offset_pair *)(w->phases + l->phases);
+    for (i64 index = 0; index < w->phase_count; index++) {
+        tile_phase *phase = &w->phases[index];
+        for (i64 i = WIDTH, rest = index; i >= OUTER; rest /= phases[i--]) {
+            phase->start[i] = rest % phases[i];
+            phase->size[i] = ceil_div(w->tile.size[i] - phase->start[i], l->g.rule[i].down);
+        }
+        phase->pixels = next;
+        next += phase->pixel_count = l->t.lanes == ACROSS_PIXELS ? 0 : list_pixels(l, phase, next);
+        phase->terms = next;
+        phase->taps = list_taps(w, phase, taps, next);
+        next += repeat(next, phase->taps, l->chunk[OUTER], term(l, l->patch_stride[CHANNEL], l->weight_stride[OUTER]));
+    }
+}
+
+static void fill_patch(const window *w, const void *source) {
+    const layout *l = w->layout;
+    box_block block = {.start = {[GROUP] = w->tile.start[GROUP], w->chunk.start[OUTER]},
+                       .size = {[GROUP] = w->tile.size[GROUP], w->chunk.size[OUTER]}};
+    i64 planes = l->axis[DEPTH].planes * l->axis[HEIGHT].planes * l->axis[WIDTH].planes;
+    for (i64 index = 0; index < planes; index++) {
+        float *to = w->patch;
+        for (i64 i = WIDTH, rest = index; i >= OUTER; rest /= l->axis[i--].planes) {
+            i64 plane = rest % l->axis[i].planes;
+            plane_run run = w->runs[i][plane];
+            block.start[i] = run.first, block.size[i] = run.count;
+            if (run.count > 0) to += plane * l->axis[i].plane_stride + run.skip * l->patch_stride[i];
+        }
+        box b = box_of(&l->g.source, &block, l->patch_stride);
+        for (int i = 0; i < PLACE_AXES; i++) b.axis[i].tensor *= block.size[i] > 1 ? l->axis[i].step : 0;
+        l->g.box->load(to, source, &b);
+    }
+}
+
+static bool same_places(const box_block *a, const box_block *b, int from) {
+    for (int i = from; i < PLACE_AXES; i++)
+        if (a->start[i] != b->start[i] || a->size[i] != b->size[i]) return false;
+    return true;
+}
+
+void window_move(window *w, const void *source, const box_block *tile, const box_block *chunk) {
+    /* Other groups and channels have the same tables, and the same zeros around them. */
+    bool moved = !same_places(&w->tile, tile, OUTER) || !same_places(&w->chunk, chunk, DEPTH);
+    w->tile = *tile;
+    w->chunk = *chunk;
+    if (moved) make_tables(w);
+    fill_patch(w, source);
+}

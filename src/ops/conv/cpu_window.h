@@ -1,0 +1,23 @@
+/* One thread's view of the source: the patch of the current tile and chunk, and the tables that address it. */
+#pragma once
+
+#include "ops/conv/cpu_tiling.h"
+
+/* The positions of a plane that the source has: `count` from `first` on, which go after `skip` zeros. */
+typedef struct {
+    i64 first, skip, count;
+} plane_run;
+
+typedef struct {
+    const layout *layout;
+    float *patch;
+    tile_phase *phases;
+    i64 phase_count;
+    box_block tile, chunk; /* what the tables were made for */
+    plane_run runs[PLACE_AXES][MOST_AXIS_TAPS];
+} window;
+
+/* Takes table_floats + patch_floats of the scratch. */
+void window_open(window *w, const layout *l, float *scratch);
+/* Makes the tables for a tile of the target and a chunk of the weights, and fills the patch. */
+void window_move(window *w, const void *source, const box_block *tile, const box_block *chunk);
