@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS *.isa.c)
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cu *.cuh *_args.h)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cu *.cuh *_args.h *_inline.h)
 list(FILTER sources EXCLUDE REGEX "\\.isa\\.c$")
 
 list(JOIN kernel_sources "|" joined)

@@ -45,6 +45,12 @@ typedef enum {
     KILN_F64 = 4, /* taken by the reference solver alone */
     KILN_I8 = 5,
     KILN_I32 = 6,
+    KILN_F8_E4M3 = 7, /* FP8 as OCP defines it, and NVIDIA's GPUs have it */
+    KILN_F8_E5M2 = 8,
+    KILN_F8_E4M3_FNUZ = 9, /* FP8 as in MIOpen: the same bits mean half as much, and 0x80 is the only NaN */
+    KILN_F8_E5M2_FNUZ = 10,
+    KILN_BOOL = 11, /* one byte; all but 0 is true */
+    KILN_I64 = 12,
 } kiln_type;
 
 enum { KILN_MAX_RANK = 8 };

@@ -13,6 +13,8 @@ typedef uint16_t u16;
 typedef uint32_t u32;
 typedef uint64_t u64;
 
+/* Marks the functions of a *_inline.h file, which both the host and kernels include. */
+#define ANYWHERE static inline
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 

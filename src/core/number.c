@@ -6,10 +6,20 @@ static const struct {
     const char *name;
     int bytes;
     bool integer;
-    double error_bound;
+    double error_bound, smallest;
 } types[] = {
-    [KILN_F32] = {"f32", 4, false, 1e-5},  [KILN_F16] = {"f16", 2, false, 1e-3}, [KILN_BF16] = {"bf16", 2, false, 8e-3},
-    [KILN_F64] = {"f64", 8, false, 1e-12}, [KILN_I8] = {"i8", 1, true, 0},       [KILN_I32] = {"i32", 4, true, 0},
+    [KILN_F32] = {"f32", 4, false, 1e-5, 0x1p-149},
+    [KILN_F16] = {"f16", 2, false, 1e-3, 0x1p-24},
+    [KILN_BF16] = {"bf16", 2, false, 8e-3, 0x1p-133},
+    [KILN_F64] = {"f64", 8, false, 1e-12, 0},
+    [KILN_I8] = {"i8", 1, true},
+    [KILN_I32] = {"i32", 4, true},
+    [KILN_F8_E4M3] = {"e4m3", 1, false, 5e-2, 0x1p-9},
+    [KILN_F8_E5M2] = {"e5m2", 1, false, 1e-1, 0x1p-16},
+    [KILN_F8_E4M3_FNUZ] = {"e4m3fnuz", 1, false, 5e-2, 0x1p-10},
+    [KILN_F8_E5M2_FNUZ] = {"e5m2fnuz", 1, false, 1e-1, 0x1p-17},
+    [KILN_BOOL] = {"bool", 1, true},
+    [KILN_I64] = {"i64", 8, true},
 };
 
 static u32 known(u32 type) { return type < (u32)COUNT(types) ? type : 0; }
@@ -18,6 +28,11 @@ const char *kiln_type_name(kiln_type type) { return types[known(type)].name; }
 int type_bytes(u32 type) { return types[known(type)].bytes; }
 bool type_is_integer(u32 type) { return types[known(type)].integer; }
 double type_error_bound(u32 type) { return types[known(type)].error_bound; }
+double type_smallest(u32 type) { return types[known(type)].smallest; }
+
+double type_saturation(u32 type) {
+    return type_is_fp8(type) ? fp8_to_f32(fp8_largest_code(fp8_format_of(type)), fp8_format_of(type)) : INFINITY;
+}
 
 double number_load(u32 type, const void *base, i64 index) {
     switch ((kiln_type)type) {
@@ -27,6 +42,12 @@ double number_load(u32 type, const void *base, i64 index) {
     case KILN_F64: return ((const double *)base)[index];
     case KILN_I8: return ((const i8 *)base)[index];
     case KILN_I32: return ((const i32 *)base)[index];
+    case KILN_F8_E4M3:
+    case KILN_F8_E5M2:
+    case KILN_F8_E4M3_FNUZ:
+    case KILN_F8_E5M2_FNUZ: return fp8_to_f32(((const u8 *)base)[index], fp8_format_of(type));
+    case KILN_BOOL: return ((const u8 *)base)[index] != 0;
+    case KILN_I64: return (double)((const i64 *)base)[index];
     }
     return NAN;
 }
@@ -43,5 +64,11 @@ void number_store(u32 type, void *base, i64 index, double value) {
     case KILN_F64: ((double *)base)[index] = value; break;
     case KILN_I8: ((i8 *)base)[index] = (i8)saturate(value, INT8_MIN, INT8_MAX); break;
     case KILN_I32: ((i32 *)base)[index] = (i32)saturate(value, INT32_MIN, INT32_MAX); break;
+    case KILN_F8_E4M3:
+    case KILN_F8_E5M2:
+    case KILN_F8_E4M3_FNUZ:
+    case KILN_F8_E5M2_FNUZ: ((u8 *)base)[index] = (u8)fp8_from_f32((float)value, fp8_format_of(type)); break;
+    case KILN_BOOL: ((u8 *)base)[index] = value != 0; break;
+    case KILN_I64: ((i64 *)base)[index] = (i64)saturate(value, -0x1p63, nextafter(0x1p63, 0)); break;
     }
 }

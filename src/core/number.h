@@ -1,4 +1,4 @@
-/* Element types, one number at a time. Conversions round to nearest even; integers saturate. */
+/* Element types, one number at a time. Conversions round to nearest even; integers and FP8 saturate. */
 #pragma once
 
 #include "core/base.h"
@@ -10,6 +10,10 @@ int type_bytes(u32 type);
 bool type_is_integer(u32 type);
 /* The relative L2 error allowed to one pass of an operation whose output has this type. */
 double type_error_bound(u32 type);
+/* Where a floating-point type's range ends: the spacing of its subnormals, and the value at which it saturates, which
+ * is infinity unless it is FP8. */
+double type_smallest(u32 type);
+double type_saturation(u32 type);
 
 double number_load(u32 type, const void *base, i64 index);
 void number_store(u32 type, void *base, i64 index, double value);
@@ -45,4 +49,12 @@ static inline u16 f16_from_f32(float x) {
     /* One half has the spacing of f16's subnormals, so adding it does the rounding. */
     if (rest < f32_bits(0x1p-14f)) return (u16)(sign | (f32_bits(f32_from_bits(rest) + 0.5f) - f32_bits(0.5f)));
     return (u16)(sign | (rest - 0x38000000 + 0xfff + (rest >> 13 & 1)) >> 13);
+}
+
+#include "core/fp8_inline.h"
+
+static inline bool type_is_fp8(u32 type) { return type >= KILN_F8_E4M3 && type <= KILN_F8_E5M2_FNUZ; }
+
+static inline fp8_format fp8_format_of(u32 type) {
+    return (fp8_format){type == KILN_F8_E4M3 || type == KILN_F8_E4M3_FNUZ ? 3 : 2, type >= KILN_F8_E4M3_FNUZ};
 }

@@ -17,11 +17,13 @@ typedef struct {
     const char *name;
     operand_role role;
     kiln_tensor tensor;
-    size_t arg;    /* the offset of its pointer in the family's public arguments */
-    u64 in_place;  /* outputs: a bit for each operand that may be the same memory, given the same strides */
-    double bound;  /* outputs: the relative L2 error allowed */
-    double normal; /* outputs: the size of a usual element on trial data. An output whose whole norm is smaller has
-                      cancelled, and its error is taken relative to this instead. */
+    size_t arg;         /* the offset of its pointer in the family's public arguments */
+    u64 in_place;       /* outputs: a bit for each operand that may be the same memory, given the same strides */
+    double bound;       /* outputs: the relative L2 error allowed */
+    double normal;      /* outputs: the size of a usual element on trial data. An output whose whole norm is smaller has
+                           cancelled, and its error is taken relative to this instead. */
+    bool may_be_null;   /* a call may leave it out */
+    bool any_alignment; /* a GPU wants it aligned only to its elements */
     /* Trial data for the `index`-th element in row-major order. NULL means uniform in [-1, 1), or any 8-bit integer. */
     double (*trial_value)(const problem *p, i64 index, rng *r);
 } operand;

@@ -54,12 +54,12 @@ void verifier_close(verifier *v) {
     free(v->results);
 }
 
-/* What the result would be with no error but its storage: the nearest integer, or an overflow to infinity. */
+/* What the result would be with no error but its storage: the nearest integer, or the end of the range. */
 static double storable(u32 type, double value) {
     double stored;
     number_store(type, &stored, 0, value);
     double rounded = number_load(type, &stored, 0);
-    return type_is_integer(type) || isinf(rounded) ? rounded : value;
+    return type_is_integer(type) || fabs(rounded) == type_saturation(type) ? rounded : value;
 }
 
 static kiln_status check_values(const verifier *v, int index, const char *origin, kiln_report *report) {
@@ -71,7 +71,8 @@ static kiln_status check_values(const verifier *v, int index, const char *origin
             if (e->operand != index) continue;
             double got = number_load(o->tensor.type, origin, e->offset), want = storable(o->tensor.type, e->value);
             if (!isfinite(want) && (got == want || (isnan(got) && isnan(want)))) continue;
-            double off = fabs(got - want);
+            double off = fabs(got - want), underflow = type_smallest(o->tensor.type) / 2;
+            off = off <= underflow ? 0 : off - underflow; /* no relative bound can hold among subnormals */
             if (!isfinite(off) || (pass && off > WORST_ELEMENT_FACTOR * o->bound * (fabs(want) + usual)))
                 return failure(KILN_WRONG_RESULT, "%s at offset %" PRId64 " is %.9g, but should be %.9g", o->name,
                                e->offset, got, want);

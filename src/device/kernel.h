@@ -3,7 +3,7 @@
 
 #include "core/device.h"
 
-/* Every .cu, .cuh and *_args.h file under src/, by its path from there. The build generates the table. */
+/* Every .cu, .cuh, *_args.h and *_inline.h file under src/, by its path from there. The build generates the table. */
 typedef struct {
     const char *path, *text;
 } embedded_file;

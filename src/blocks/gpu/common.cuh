@@ -3,6 +3,7 @@
 
 #include "blocks/gpu/divisor_args.h"
 
+#define ANYWHERE DEVICE
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
