@@ -3,9 +3,11 @@
 #define KILN_KILN_H
 
 #include <kiln/activation.h>
+#include <kiln/attention.h>
 #include <kiln/bias.h>
 #include <kiln/conv.h>
 #include <kiln/core.h>
+#include <kiln/gqa.h>
 #include <kiln/verify.h>
 
 #endif
