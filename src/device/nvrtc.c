@@ -2,8 +2,10 @@
 
 #include "device/kernel.h"
 #include "device/library.h"
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define NVRTC_FUNCTIONS(FUNCTION)                                                                                      \
     FUNCTION(nvrtcVersion, int *, int *)                                                                               \
@@ -19,6 +21,15 @@ static struct { NVRTC_FUNCTIONS(DECLARE_FUNCTION) } nvrtc;
 static bool usable;
 static char description[sizeof((kiln_device *)0)->compiler];
 
+/* NVRTC opens its other half by name alone, which fails outside the loader's path unless that is loaded already. */
+static void load_builtins(const char *nvrtc_path, int major, int minor) {
+    const char *slash = strrchr(nvrtc_path, '/');
+    char path[PATH_MAX];
+    int folder = slash ? (int)(slash - nvrtc_path) + 1 : 0;
+    snprintf(path, sizeof path, "%.*slibnvrtc-builtins.so.%d.%d", folder, nvrtc_path, major, minor);
+    dlopen(path, RTLD_NOW);
+}
+
 static void load(void) {
     static const char *const places[] = {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"};
     const char *named = getenv("KILN_NVRTC");
@@ -29,6 +40,7 @@ static void load(void) {
         library ? library_bind(library, (const char *[]){NVRTC_FUNCTIONS(NAME_FUNCTION) NULL}, &nvrtc) : NULL;
     int major = 0, minor = 0;
     usable = library && !missing && !nvrtc.nvrtcVersion(&major, &minor);
+    if (usable && named) load_builtins(named, major, minor);
     if (usable) snprintf(description, sizeof description, "NVRTC %d.%d", major, minor);
     else
         snprintf(description, sizeof description,
