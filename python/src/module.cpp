@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t most_choices = 256;
 
-void *pointer(uintptr_t address) { return reinterpret_cast<void *>(address); } // NOLINT(performance-no-int-to-ptr)
+void *pointer(uintptr_t address) { return reinterpret_cast<void *>(address); }
 
 struct Device {
     std::shared_ptr<kiln_device> handle;

@@ -62,7 +62,7 @@ template <class T> std::enable_if_t<std::is_arithmetic_v<T>> assign(T &place, nb
 }
 
 template <class T> void assign(T *&place, nb::handle address) {
-    place = reinterpret_cast<T *>(nb::cast<uintptr_t>(address)); // NOLINT(performance-no-int-to-ptr)
+    place = reinterpret_cast<T *>(nb::cast<uintptr_t>(address));
 }
 
 void assign(const kiln_packed *&place, nb::handle packed);

@@ -1,0 +1,81 @@
+# A thin front for CMake.
+#
+#   make           the library, the kiln command and the MIOpen stand-in; needs only a C compiler and CMake
+#   make demo      runs each operation on the best device here
+#   make train     trains a small network on Fashion-MNIST, or on the folder that DATA= names
+#   make python    the Python package, in build/python
+#   make test      the C and Python tests
+#   make lint      formatting, static analysis and types
+#   make sanitize  the C tests under ASan and UBSan
+#
+# All but the first install the Debian packages that they lack, and put Python packages into .venv.
+
+BUILD ?= build
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: all demo train python test lint sanitize clean compiler test-tools
+
+PYTHON := $(abspath $(VENV))/bin/python
+CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
+WITH_PYTHON = -DKILN_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON)
+COMPILE = cmake --build $(BUILD) -j $(JOBS)
+# The tests compile GPU kernels even where there is no GPU, with the NVRTC that PyTorch brings.
+NVRTC = $(firstword $(KILN_NVRTC) $(shell ls $(abspath $(VENV))/lib/*/site-packages/nvidia/*/lib/libnvrtc.so.*))
+# Tests run side by side, so their idle threads must not spin.
+CTEST = KILN_NVRTC=$(NVRTC) OMP_WAIT_POLICY=passive ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
+
+all:
+	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=OFF -DKILN_PYTHON=OFF
+	$(COMPILE)
+
+demo: compiler all
+	$(BUILD)/bin/kiln demo
+
+train: compiler all
+	@tools/need zlib1g-dev $(if $(DATA),,dataset-fashion-mnist)
+	$(COMPILE) --target train
+	$(BUILD)/bin/train $(if $(DATA),"$(DATA)")
+
+python: $(VENV)/installed
+	$(CONFIGURE) -B $(BUILD) $(WITH_PYTHON)
+	$(COMPILE) --target kiln_python
+
+test: test-tools
+	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON $(WITH_PYTHON)
+	$(COMPILE) --target all train
+	$(CTEST) $(BUILD)
+	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q
+
+lint: test-tools
+	@tools/need git clang-format clang-tidy libomp-dev
+	git ls-files -z '*.c' '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON $(WITH_PYTHON)
+	$(PYTHON) tools/tidy.py $(BUILD)
+
+# Tests labelled "kernels" only compile or simulate GPU code, which the sanitizers do not see.
+sanitize: test-tools
+	$(CONFIGURE) -B $(BUILD)/sanitize -DKILN_TESTS=ON -DKILN_SANITIZE=address,undefined
+	cmake --build $(BUILD)/sanitize -j $(JOBS)
+	$(CTEST) $(BUILD)/sanitize --label-exclude kernels
+
+clean:
+	rm -rf $(BUILD)
+
+compiler:
+	@{ command -v cc && command -v cmake; } >/dev/null || tools/need gcc libc6-dev cmake
+
+test-tools: $(VENV)/installed
+	@tools/need libcmocka-dev zlib1g-dev
+
+$(VENV)/installed: tests/requirements.txt | compiler
+	@tools/need g++ python3-dev python3-venv
+	test -x $(PYTHON) || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --no-compile -r $<
+	touch $@
