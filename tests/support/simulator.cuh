@@ -25,6 +25,7 @@ double rint(double), fmin(double, double), fmax(double, double);
 #define DEVICE static inline
 #define UNROLL
 #define NO_UNROLL
+#define UNROLL_BY_4
 
 DEVICE int thread_id() { return sim->thread; }
 DEVICE int block_id() { return sim->block; }

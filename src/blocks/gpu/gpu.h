@@ -22,3 +22,10 @@ static inline divisor divisor_of(i64 value) {
 static inline int widest_access(const problem *p, u32 type) {
     return p->flags & KILN_UNALIGNED ? 1 : 16 / type_bytes(type);
 }
+
+/* Kernels count in `index_t`: 32 bits, which is faster, unless some number may pass this limit. */
+#define NARROW_INDEX_LIMIT 2000000000
+
+static inline void prefix_index(kernel_prefix *prefix, bool wide) {
+    text_printf(&prefix->lines, "typedef %s index_t;\n", wide ? "i64" : "i32");
+}

@@ -29,6 +29,7 @@ struct bf16 {
 #define DEVICE static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+#define UNROLL_BY_4 _Pragma("unroll 4")
 
 DEVICE int thread_id() { return threadIdx.x; }
 DEVICE int block_id() { return blockIdx.x; }

@@ -1,0 +1,21 @@
+/* Copies of up to two tensors into dense channels-last form: see relayout.cu. */
+#pragma once
+
+#include "blocks/gpu/divisor_args.h"
+
+typedef struct {
+    const void *from;
+    void *to;
+    i64 pixels;                     /* over the whole batch */
+    divisor size[3];                /* of the spatial axes, innermost first */
+    i64 stride[4];                  /* of those, and of the batch */
+    i64 channels, channel_stride;   /* in one group */
+    divisor group_runs;             /* runs of channels in a padded group, */
+    i64 runs;                       /* and in a whole pixel */
+    divisor lanes, blocks_in_pixel; /* runs of channels in a block, and blocks side by side */
+} relayout_job;
+
+typedef struct {
+    relayout_job job[2];
+    i64 first_blocks; /* how many the first job has */
+} relayout_args;
