@@ -13,7 +13,8 @@ kiln_status function_check(kiln_function *f, const char *op);
 void function_describe(kiln_function f, text *out);
 kiln_function function_sample(rng *r);
 
-/* KILN_POWER gives 0 at and below this base. `type` is the output's. */
+/* KILN_POWER gives 0 at and below this base, and KILN_SCALED_TANH with no larger a b has slope 0. `type` is the
+ * output's. */
 static inline float power_cutoff(u32 type) { return type == KILN_F16 ? 1e-4f : 1e-6f; }
 
 double function_value(kiln_function f, u32 type, double x);

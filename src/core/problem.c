@@ -31,6 +31,11 @@ double problem_bytes(const problem *p) {
     return bytes;
 }
 
+double problem_element(const problem *p, const call *c, int operand_index, i64 index) {
+    const kiln_tensor *t = &p->operands[operand_index].tensor;
+    return number_load(t->type, c->data[operand_index], tensor_offset(t, index));
+}
+
 bool problem_is_empty(const problem *p) {
     for (int i = 0; i < p->operand_count; i++)
         if (p->operands[i].role >= OUTPUT && tensor_elements(&p->operands[i].tensor)) return false;

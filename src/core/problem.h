@@ -124,6 +124,8 @@ void *plan_alloc(kiln_plan *plan, size_t bytes);
 kiln_status problem_add(problem *p, int index, operand_role role, const char *name, kiln_tensor *tensor, size_t arg);
 /* The bytes of all operands. */
 double problem_bytes(const problem *p);
+/* For references: the element of an operand that comes `index`-th in row-major order. */
+double problem_element(const problem *p, const call *c, int operand_index, i64 index);
 /* One line that tells it from any other problem. */
 void problem_describe(const problem *p, text *out);
 

@@ -65,6 +65,19 @@ kiln_status tensor_check_same_shape(const kiln_tensor *t, const kiln_tensor *lik
                         tensor_shape(like).chars);
 }
 
+kiln_status tensor_check_alike(const kiln_tensor *t, const kiln_tensor *like, const char *op, const char *name,
+                               const char *like_name) {
+    TRY(tensor_check_same_shape(t, like, op, name, like_name));
+    if (t->type == like->type) return KILN_OK;
+    return bad_argument("%s: %s is %s, but %s is %s", op, name, kiln_type_name(t->type), like_name,
+                        kiln_type_name(like->type));
+}
+
+kiln_status tensor_check_float(const kiln_tensor *t, const char *op, const char *name) {
+    if (!type_is_integer(t->type)) return KILN_OK;
+    return bad_argument("%s: %s is %s, but must be f32, f16 or bf16", op, name, kiln_type_name(t->type));
+}
+
 i64 tensor_elements(const kiln_tensor *t) {
     i64 count = t->type != 0;
     for (u32 i = 0; i < t->rank; i++) count *= t->shape[i];

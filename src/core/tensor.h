@@ -15,6 +15,10 @@
 kiln_status tensor_check(kiln_tensor *t, const char *op, const char *name);
 kiln_status tensor_check_same_shape(const kiln_tensor *t, const kiln_tensor *like, const char *op, const char *name,
                                     const char *like_name);
+/* The same shape and the same type. */
+kiln_status tensor_check_alike(const kiln_tensor *t, const kiln_tensor *like, const char *op, const char *name,
+                               const char *like_name);
+kiln_status tensor_check_float(const kiln_tensor *t, const char *op, const char *name);
 
 i64 tensor_elements(const kiln_tensor *t);
 /* The offset of the lowest element (negative if a stride is), and the count of places from there to the highest. */

@@ -1,0 +1,90 @@
+#include "blocks/walk.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+static bool follows(const walk_axis *outer, const walk_axis *inner) {
+    for (int k = 0; k < WALK_OPERANDS; k++)
+        if (outer->stride[k] != inner->stride[k] * inner->size) return false;
+    return true;
+}
+
+walk walk_of(const kiln_tensor *const *tensors, int count) {
+    assert(count <= WALK_OPERANDS);
+    walk w = {.operands = count};
+    for (int k = 0; k < count; k++) w.type[k] = tensors[k]->type;
+    for (int i = 0; i < KILN_MAX_RANK; i++) w.axis[i].size = 1;
+    int order[KILN_MAX_RANK];
+    tensor_order(tensors[0], order);
+    for (int i = (int)tensors[0]->rank - 1; i >= 0; i--) {
+        walk_axis a = {.size = tensors[0]->shape[order[i]]};
+        if (a.size == 1) continue;
+        for (int k = 0; k < count; k++) a.stride[k] = tensors[k]->stride[order[i]];
+        if (w.rank && follows(&a, &w.axis[w.rank - 1])) w.axis[w.rank - 1].size *= a.size;
+        else w.axis[w.rank++] = a;
+    }
+    w.rank = (int)max_of(w.rank, 1);
+    return w;
+}
+
+/* An operand that stands still along axis 0 is content with that axis. */
+static int innermost_axis(const walk *w, int which) {
+    int best = 0;
+    for (int i = 1; i < w->rank; i++) {
+        i64 stride = llabs(w->axis[i].stride[which]);
+        if (stride && stride < llabs(w->axis[best].stride[which])) best = i;
+    }
+    return best;
+}
+
+walk walk_for_map(const kiln_tensor *const *tensors, int count) {
+    walk w = walk_of(tensors, count);
+    for (int k = 1; k < count; k++) {
+        int inner = innermost_axis(&w, k);
+        if (!inner || (w.crossed && inner != 1)) continue;
+        walk_axis moved = w.axis[inner];
+        for (int i = inner; i > 1; i--) w.axis[i] = w.axis[i - 1];
+        w.axis[1] = moved;
+        w.crossed |= 1u << k;
+    }
+    return w;
+}
+
+i64 walk_elements(const walk *w) {
+    i64 count = 1;
+    for (int i = 0; i < w->rank; i++) count *= w->axis[i].size;
+    return count;
+}
+
+bool walk_is_dense(const walk *w, int which) {
+    i64 covered = 1;
+    for (int i = 0; i < w->rank; i++) {
+        if (w->axis[i].size > 1 && w->axis[i].stride[which] != covered) return false;
+        covered *= w->axis[i].size;
+    }
+    return true;
+}
+
+kiln_tensor walk_sample_shape(rng *r, int least_rank) {
+    kiln_tensor t = {.type = (u32)RANDOM_PICK(r, KILN_F32, KILN_F32, KILN_F16, KILN_BF16),
+                     .rank =
+                         (u32)max_of(least_rank, RANDOM_PICK(r, 0, 1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5, KILN_MAX_RANK))};
+    i64 room = random_one_in(r, 4) ? 300000 : 20000, first = random_between(r, 0, KILN_MAX_RANK);
+    bool round_sizes = random_one_in(r, 2);
+    for (u32 i = 0; i < t.rank; i++) {
+        i64 size = random_between(r, 1, RANDOM_PICK(r, 3, 8, 40, 40, 150, 5000));
+        if (round_sizes) size = round_up(size, RANDOM_PICK(r, 2, 8, 8));
+        size = min_of(size, room);
+        room /= size;
+        t.shape[(first + i) % t.rank] = random_one_in(r, 80) ? 0 : size;
+    }
+    return t;
+}
+
+kiln_tensor walk_sample_strides(kiln_tensor t, bool input, rng *r) {
+    t = kiln_dense(t.type, t.rank, t.shape);
+    if (random_one_in(r, 4)) t = tensor_scrambled(t, r);
+    else if (random_one_in(r, 2)) t = kiln_channels_last(t);
+    if (input && t.rank && random_one_in(r, 6)) t.stride[random_between(r, 0, t.rank - 1)] = 0;
+    return t;
+}

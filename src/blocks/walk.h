@@ -1,0 +1,43 @@
+/* The loops that visit the elements of a few tensors together, in the memory order of the first.
+ *
+ * Element-wise operations (cpu/map.h, gpu/map.h) and reductions (cpu/reduce.h, gpu/reduce.h) start from one. */
+#pragma once
+
+#include "core/problem.h"
+
+enum { WALK_OPERANDS = 4 };
+
+typedef struct {
+    i64 size, stride[WALK_OPERANDS];
+} walk_axis;
+
+typedef struct {
+    int operands;
+    u32 type[WALK_OPERANDS];
+    int rank;                      /* at least 1 */
+    walk_axis axis[KILN_MAX_RANK]; /* the innermost first; those past the rank have size 1 and strides 0 */
+    u32 crossed;                   /* a bit for each input that runs along axis 1 in memory, rather than axis 0 */
+} walk;
+
+/* Drops axes of size 1 and joins those that follow each other in every tensor, so dense tensors give one loop.
+ * The tensors are checked and have the first one's rank and sizes, or size 1 where they are to repeat. */
+walk walk_of(const kiln_tensor *const *tensors, int count);
+
+/* The same for an output and its inputs. If an input's innermost axis is not the output's, it becomes axis 1. */
+walk walk_for_map(const kiln_tensor *const *tensors, int count);
+
+i64 walk_elements(const walk *w);
+/* True if the operand's elements lie side by side in the order of the walk. */
+bool walk_is_dense(const walk *w, int which);
+
+/* A walk is bound by memory, of which a core moves about 10 GB a second. */
+static inline double walk_cpu_seconds(const problem *p) { return problem_bytes(p) / 1e10 / p->threads; }
+
+/* A reduction walks its input and then its output, which has size 1 on the axes that are summed. */
+enum { REDUCE_IN, REDUCE_OUT };
+static inline bool axis_is_summed(const walk_axis *a) { return !a->stride[REDUCE_OUT]; }
+
+/* For random problems: a small float tensor of at least this rank, with sizes on both sides of the kernels' limits. */
+kiln_tensor walk_sample_shape(rng *r, int least_rank);
+/* The same type and shape, channels-first, channels-last or scrambled. An input may also repeat along an axis. */
+kiln_tensor walk_sample_strides(kiln_tensor t, bool input, rng *r);
