@@ -13,6 +13,10 @@ void prefix_const(kernel_prefix *prefix, const char *name, i64 value) {
     text_printf(&prefix->lines, value < 0 ? "#define %s (%" PRId64 ")\n" : "#define %s %" PRId64 "\n", name, value);
 }
 
+void prefix_consts(kernel_prefix *prefix, const named_const *list) {
+    for (; list->name; list++) prefix_const(prefix, list->name, list->value);
+}
+
 void prefix_type(kernel_prefix *prefix, const char *name, u32 type) {
     text_printf(&prefix->lines, "typedef %s %s;\n#define %s_bytes %d\n", kiln_type_name(type), name, name,
                 type_bytes(type));

@@ -17,6 +17,13 @@ typedef struct {
 
 /* #define NAME value */
 void prefix_const(kernel_prefix *prefix, const char *name, i64 value);
+/* Several at once: PREFIX_CONSTS(&prefix, {"TILE_M", 128}, {"STAGES", 3}). */
+typedef struct {
+    const char *name;
+    i64 value;
+} named_const;
+void prefix_consts(kernel_prefix *prefix, const named_const *list); /* ends with a NULL name */
+#define PREFIX_CONSTS(prefix, ...) prefix_consts(prefix, (const named_const[]){__VA_ARGS__, {NULL, 0}})
 /* typedef f16 name;  and  #define name_bytes 2 */
 void prefix_type(kernel_prefix *prefix, const char *name, u32 type);
 

@@ -59,30 +59,14 @@ kiln_status gemm_build_finish(gemm_plan *plan, const gemm *g, i64 splits, kiln_d
 static void prefix_product(kernel_prefix *prefix, const gemm *g, const gemm_tiling *t) {
     prefix_output(prefix, g, t->partial, t->partial ? PARTIAL_RUN : g->access[GEMM_OUT].run);
     prefix_type(prefix, "elem", g->type);
-    const struct {
-        const char *name;
-        i64 value;
-    } constants[] = {{"ALLOW_TF32", g->tf32},
-                     {"K_DIGITS", g->digits[GEMM_K]},
-                     {"TILE_M", t->tile.m},
-                     {"TILE_N", t->tile.n},
-                     {"TILE_K", t->tile.k_bytes / type_bytes(g->type)},
-                     {"WAVES_M", t->tile.waves_m},
-                     {"WAVES_N", t->tile.waves_n},
-                     {"WAVES_K", t->tile.waves_k},
-                     {"STAGES", t->tile.stages},
-                     {"RESIDENT", t->resident},
-                     {"LONG_SUM", t->long_sum},
-                     {"PARTIAL", t->partial},
-                     {"A_RUN", g->access[GEMM_A].run},
-                     {"B_RUN", g->access[GEMM_B].run},
-                     {"A_ALONG_K", g->access[GEMM_A].along_k},
-                     {"B_ALONG_K", g->access[GEMM_B].along_k},
-                     {"A_BOUNDS", (i64)g->view[GEMM_A].bounds},
-                     {"B_BOUNDS", (i64)g->view[GEMM_B].bounds},
-                     {"A_REUSED", g->reused[GEMM_A]},
-                     {"B_REUSED", g->reused[GEMM_B]}};
-    for (int i = 0; i < COUNT(constants); i++) prefix_const(prefix, constants[i].name, constants[i].value);
+    PREFIX_CONSTS(prefix, {"ALLOW_TF32", g->tf32}, {"K_DIGITS", g->digits[GEMM_K]}, {"TILE_M", t->tile.m},
+                  {"TILE_N", t->tile.n}, {"TILE_K", t->tile.k_bytes / type_bytes(g->type)},
+                  {"WAVES_M", t->tile.waves_m}, {"WAVES_N", t->tile.waves_n}, {"WAVES_K", t->tile.waves_k},
+                  {"STAGES", t->tile.stages}, {"RESIDENT", t->resident}, {"LONG_SUM", t->long_sum},
+                  {"PARTIAL", t->partial}, {"A_RUN", g->access[GEMM_A].run}, {"B_RUN", g->access[GEMM_B].run},
+                  {"A_ALONG_K", g->access[GEMM_A].along_k}, {"B_ALONG_K", g->access[GEMM_B].along_k},
+                  {"A_BOUNDS", (i64)g->view[GEMM_A].bounds}, {"B_BOUNDS", (i64)g->view[GEMM_B].bounds},
+                  {"A_REUSED", g->reused[GEMM_A]}, {"B_REUSED", g->reused[GEMM_B]});
 }
 
 kiln_status gemm_build(gemm_plan *plan, const gemm *g, const gemm_tiling *t, kiln_device *device,

@@ -65,11 +65,9 @@ static int resident_blocks(const gemm *g, const kiln_device *device, gemm_tile t
 
 /* ---- The cost model, in cycles of one unit. The constants were fitted to timings on an H100. ---- */
 
-static double cycles_per_second(const kiln_device *device) { return device->gpu.vector_flops / device->units / 256; }
-
 /* One step of one block, if the unit had nothing else to do. The busiest part of the unit sets the pace. */
 static double step_cycles(const gemm *g, const kiln_device *device, gemm_tile t) {
-    double per_cycle = 1 / cycles_per_second(device) / device->units;
+    double per_cycle = 1 / unit_cycles_per_second(device) / device->units;
     double products = 2.0 * t.m * t.n * t.k_bytes / 2 / (device->gpu.matrix_flops * per_cycle);
     if (g->type == KILN_F32 && !g->tf32 && device->gpu.matrix_unit) products *= 3.5;
     double shared = (double)(t.m * t.waves_n + t.n * t.waves_m) * t.k_bytes / 128, issue = 0, fetched = 0;
@@ -101,7 +99,7 @@ static double tiling_seconds(const gemm *g, const kiln_device *device, const gem
     double alone = START_CYCLES + steps * fmax(1.3 * step + 60, (double)FETCH_CYCLES / tile.stages) + 1.5 * store;
     double each = (double)ceil_div(blocks, device->units);
     double cycles = fmax(each * (steps * step + store + 200), fmax(each / t->resident, 1) * alone);
-    double busy = cycles / cycles_per_second(device), moving = bytes / device->gpu.memory_rate;
+    double busy = cycles / unit_cycles_per_second(device), moving = bytes / device->gpu.memory_rate;
     return LAUNCH_SECONDS + fmax(busy, moving) + 0.2 * fmin(busy, moving) +
            (t->partial ? gemm_finish_seconds(g, t->splits, device) : 0);
 }

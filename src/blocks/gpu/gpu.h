@@ -9,6 +9,11 @@
 /* What a launch costs in a stream or a graph even if the kernel does next to nothing. */
 #define LAUNCH_SECONDS 2e-6
 
+/* Cost models count in cycles of a unit that does 128 multiply-adds in each. */
+static inline double unit_cycles_per_second(const kiln_device *device) {
+    return device->gpu.vector_flops / device->units / 256;
+}
+
 /* A size of 0 divides like 1: nothing is indexed by it. */
 static inline divisor divisor_of(i64 value) {
     divisor d = {.value = max_of(value, 1), .shift = 31};
