@@ -56,11 +56,18 @@ static double saturate(double value, double low, double high) {
     return isnan(value) ? 0 : fmin(fmax(nearbyint(value), low), high);
 }
 
+/* Rounds to odd: an inexact result ends in a 1 bit, so a second rounding to fewer bits never meets a false tie. */
+static float narrow(double value) {
+    float near = (float)value;
+    if (near == value || isnan(value)) return near;
+    return f32_from_bits((f32_bits(near) - (fabsf(near) > fabs(value))) | 1);
+}
+
 void number_store(u32 type, void *base, i64 index, double value) {
     switch ((kiln_type)type) {
     case KILN_F32: ((float *)base)[index] = (float)value; break;
-    case KILN_F16: ((u16 *)base)[index] = f16_from_f32((float)value); break;
-    case KILN_BF16: ((u16 *)base)[index] = bf16_from_f32((float)value); break;
+    case KILN_F16: ((u16 *)base)[index] = f16_from_f32(narrow(value)); break;
+    case KILN_BF16: ((u16 *)base)[index] = bf16_from_f32(narrow(value)); break;
     case KILN_F64: ((double *)base)[index] = value; break;
     case KILN_I8: ((i8 *)base)[index] = (i8)saturate(value, INT8_MIN, INT8_MAX); break;
     case KILN_I32: ((i32 *)base)[index] = (i32)saturate(value, INT32_MIN, INT32_MAX); break;
