@@ -15,19 +15,26 @@ typedef struct {
 
 typedef struct {
     uintptr_t low, high;
-    bool full; /* no gaps: whatever meets the range meets an element */
+    const kiln_tensor *tensor; /* NULL for plain bytes */
 } byte_range;
 
 static byte_range range_of(const kiln_tensor *t, const void *data) {
-    i64 bytes = type_bytes(t->type), span = tensor_span(t);
+    i64 bytes = type_bytes(t->type);
     uintptr_t low = (uintptr_t)data + (uintptr_t)(tensor_lowest(t) * bytes);
-    return (byte_range){low, low + (uintptr_t)(span * bytes), span == tensor_elements(t)};
+    return (byte_range){low, low + (uintptr_t)(tensor_span(t) * bytes), t};
+}
+
+/* Whether the first or last element of `other`, which overlaps `range`, must land on an element of `range`. */
+static bool holds_an_end(byte_range range, byte_range other) {
+    const kiln_tensor *t = range.tensor;
+    bool gapless = !t || (tensor_span(t) == tensor_elements(t) && tensor_is_disjoint(t));
+    return gapless && (other.low >= range.low || other.high <= range.high);
 }
 
 /* Tensors with gaps may interleave, like two channel slices of one buffer, so only a certain collision counts. */
 static bool collide(byte_range a, byte_range b) {
-    if (a.low == a.high || b.low == b.high) return false;
-    return a.low == b.low || a.high == b.high || (a.full && b.full && a.low < b.high && b.low < a.high);
+    if (a.low == a.high || b.low == b.high || a.high <= b.low || b.high <= a.low) return false;
+    return a.low == b.low || a.high == b.high || holds_an_end(a, b) || holds_an_end(b, a);
 }
 
 static kiln_status check_reach(const problem *p, const char *name, const void *data, void *stream) {
@@ -67,7 +74,7 @@ static kiln_status check_workspace(const kiln_plan *plan, const args_head *head,
 static kiln_status check_overlaps(const kiln_plan *plan, const call *c) {
     const problem *p = plan->problem;
     byte_range ranges[MAX_OPERANDS];
-    byte_range workspace = {(uintptr_t)c->workspace, (uintptr_t)c->workspace + kiln_plan_workspace(plan), true};
+    byte_range workspace = {(uintptr_t)c->workspace, (uintptr_t)c->workspace + kiln_plan_workspace(plan)};
     for (int i = 0; i < p->operand_count; i++) {
         ranges[i] = c->data[i] ? range_of(&p->operands[i].tensor, c->data[i]) : (byte_range){0};
         if (collide(ranges[i], workspace))
