@@ -45,7 +45,7 @@ static u64 size_bound(void) {
     const char *setting = getenv("KILN_CACHE_MB");
     char *end = NULL;
     i64 megabytes = setting ? strtoll(setting, &end, 10) : 0;
-    if (!setting || end == setting || megabytes < 0) megabytes = DEFAULT_MEGABYTES;
+    if (!setting || end == setting || *end || megabytes < 0) megabytes = DEFAULT_MEGABYTES;
     return (u64)min_of(megabytes, INT32_MAX) << 20;
 }
 
