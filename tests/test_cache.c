@@ -1,0 +1,190 @@
+/* Assembling kernels' sources, compiling each once, and the cache of binaries. */
+#include "device/kernel.h"
+#include "support/mock.h"
+#include "support/scratch.h"
+#include "support/testing.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* In place of the library's table. */
+const embedded_file embedded_files[] = {{"k.cu", "#include \"h.cuh\"\n#include \"h.cuh\"\nbody"},
+                                        {"h.cuh", "#pragma once\nheader\n"},
+                                        {"broken.cu", "#include \"absent.cuh\"\n"},
+                                        {NULL}};
+
+static kiln_status get(kiln_device *device, int tile, const kernel **k) {
+    kernel_prefix prefix = {0};
+    prefix_const(&prefix, "TILE", tile);
+    return kernel_get(device, "k.cu", "entry", &prefix, k);
+}
+
+/* Gets the kernel, closes the device, and gives how many compiles that took. */
+static int compiles_on(kiln_device *device, int tile) {
+    const kernel *k;
+    assert_ok(get(device, tile, &k));
+    char line[32];
+    snprintf(line, sizeof line, "#define TILE %d\n", tile);
+    assert_non_null(strstr(k->module, line));
+    assert_non_null(strstr(k->module, "\nbody\n"));
+    kiln_device_close(device);
+    assert_int_equal(mock.unloads, mock.loads);
+    return mock.compiles;
+}
+
+static int compiles(int tile) { return compiles_on(mock_open(), tile); }
+
+static void a_source_is_the_prelude_the_prefix_and_each_file_once(void **state) {
+    (void)state;
+    kiln_device *device = mock_open();
+    const kernel *k;
+    assert_ok(get(device, -3, &k));
+    assert_string_equal(k->module, "prelude\n#define TILE (-3)\n#line 1 \"k.cu\"\n#line 1 \"h.cuh\"\n\nheader\n"
+                                   "#line 2 \"k.cu\"\n#line 3 \"k.cu\"\nbody\n");
+    assert_refused(kernel_get(device, "broken.cu", "entry", &(kernel_prefix){0}, &k), KILN_COMPILE_FAILED,
+                   "absent.cuh");
+    kiln_device_close(device);
+}
+
+static void only_the_same_source_for_the_same_target_hits(void **state) {
+    (void)state;
+    assert_int_equal(compiles(1), 1);
+    assert_int_equal(compiles(1), 0);
+    assert_int_equal(compiles(2), 1);
+    kiln_device *device = mock_open();
+    device->gpu.prelude = "another prelude";
+    assert_int_equal(compiles_on(device, 1), 1);
+    device = mock_open();
+    device->isa[0] = 'M';
+    assert_int_equal(compiles_on(device, 1), 1);
+    assert_int_equal(compiles(1), 0);
+}
+
+static void a_damaged_entry_is_compiled_again_and_mended(void **state) {
+    (void)state;
+    compiles(1);
+    path entry;
+    assert_int_equal(scratch_glob("kernels/*", &entry), 1);
+    text good = file_read(entry.chars);
+    for (size_t at = 0; at < good.length; at += 5) {
+        file_write(entry.chars, good.chars, at);
+        assert_int_equal(compiles(1), 1);
+        good.chars[at] ^= 1;
+        file_write(entry.chars, good.chars, good.length);
+        good.chars[at] ^= 1;
+        assert_int_equal(compiles(1), 1);
+    }
+    assert_int_equal(compiles(1), 0);
+    text_free(&good);
+}
+
+static void an_entry_under_another_name_is_a_miss(void **state) {
+    (void)state;
+    path first, second;
+    compiles(1), compiles(2);
+    scratch_glob("kernels/*", &first);
+    assert_int_equal(rename(first.chars, scratch_path("moved").chars), 0);
+    scratch_glob("kernels/*", &second);
+    assert_int_equal(rename(scratch_path("moved").chars, second.chars), 0);
+    assert_int_equal(compiles(1) + compiles(2), 2);
+}
+
+static kiln_device *with_compiler(const char *compiler, bool usable) {
+    kiln_device *device = mock_open();
+    snprintf(device->compiler, sizeof device->compiler, "%s", compiler);
+    device->gpu.can_compile = usable;
+    return device;
+}
+
+static void another_compiler_replaces_the_entry(void **state) {
+    (void)state;
+    compiles(1);
+    assert_int_equal(compiles_on(with_compiler("Mock C 1.01", true), 1), 1);
+    assert_int_equal(compiles_on(with_compiler("Mock C 1.01", true), 1), 0);
+    assert_int_equal(scratch_glob("kernels/*", NULL), 1);
+}
+
+static void without_a_compiler_the_cache_is_all_there_is(void **state) {
+    (void)state;
+    compiles(1);
+    kiln_device *device = with_compiler("there is no compiler", false);
+    assert_refused(get(device, 2, &(const kernel *){0}), KILN_COMPILE_FAILED,
+                   "k.cu is not in the kernel cache, and there is no compiler");
+    assert_int_equal(compiles_on(device, 1), 0);
+}
+
+static void a_failed_compile_is_not_remembered(void **state) {
+    (void)state;
+    kiln_device *device = mock_open();
+    mock.compile_fails = true;
+    assert_refused(get(device, 1, &(const kernel *){0}), KILN_COMPILE_FAILED, "mock syntax error");
+    assert_int_equal(scratch_glob("kernels/*", NULL), 0);
+    mock.compile_fails = false;
+    assert_int_equal(compiles_on(device, 1), 2);
+}
+
+static void an_unwritable_cache_fails_no_call(void **state) {
+    (void)state;
+    file_write(scratch_path("kernels").chars, "", 0);
+    assert_int_equal(compiles(1) + compiles(1), 2);
+}
+
+/* Entries written within one tick of the file system's clock would tie, so the earlier ones are made older. */
+static int compiles_of_400_kb(int tile) {
+    assert_shell("for f in kernels/*; do touch -c -r $f -d '-1 hour' $f; done; true", 0, "");
+    kiln_device *device = mock_open();
+    mock.binary_padding = 400000;
+    return compiles_on(device, tile);
+}
+
+static void the_size_bound_drops_the_oldest_and_only_kilns_own(void **state) {
+    (void)state;
+    mkdir(scratch_path("kernels").chars, 0700);
+    file_write(scratch_path("kernels/notes.txt").chars, "mine", 4);
+    setenv("KILN_CACHE_MB", "1", 1);
+    for (int tile = 1; tile <= 3; tile++) compiles_of_400_kb(tile);
+    assert_int_equal(compiles(2) + compiles(3), 0);
+    assert_int_equal(compiles(1), 1);
+
+    setenv("KILN_CACHE_MB", "0.5 GB", 1); /* no whole number, so the default holds */
+    compiles_of_400_kb(4);
+    assert_int_equal(scratch_glob("kernels/*", NULL), 5);
+    setenv("KILN_CACHE_MB", "0", 1);
+    compiles(5);
+    assert_int_equal(scratch_glob("kernels/*", NULL), 1);
+    assert_int_equal(scratch_glob("kernels/notes.txt", NULL), 1);
+    unsetenv("KILN_CACHE_MB");
+}
+
+static void many_threads_compile_each_kernel_once(void **state) {
+    (void)state;
+    enum { THREADS = 16, TILES = 2 };
+    kiln_device *device = mock_open();
+    const kernel *got[THREADS];
+    int failures = 0;
+#pragma omp parallel for num_threads(THREADS) reduction(+ : failures)
+    for (int i = 0; i < THREADS; i++) failures += get(device, i % TILES, &got[i]) || !got[i]->module;
+    assert_int_equal(failures, 0);
+    for (int i = TILES; i < THREADS; i++) assert_ptr_equal(got[i], got[i % TILES]);
+    assert_int_equal(mock.compiles, TILES);
+    assert_int_equal(mock.loads, TILES);
+    kiln_device_close(device);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(a_source_is_the_prelude_the_prefix_and_each_file_once),
+        scratch_test(only_the_same_source_for_the_same_target_hits),
+        scratch_test(a_damaged_entry_is_compiled_again_and_mended),
+        scratch_test(an_entry_under_another_name_is_a_miss),
+        scratch_test(another_compiler_replaces_the_entry),
+        scratch_test(without_a_compiler_the_cache_is_all_there_is),
+        scratch_test(a_failed_compile_is_not_remembered),
+        scratch_test(an_unwritable_cache_fails_no_call),
+        scratch_test(the_size_bound_drops_the_oldest_and_only_kilns_own),
+        scratch_test(many_threads_compile_each_kernel_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
