@@ -4,8 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The reference gets about this much arithmetic and this many results; past either it computes a sample. */
-static const double REFERENCE_FLOPS = 2e8, REFERENCE_RESULTS = 1e6;
+/* Up to this much arithmetic and this many results, the reference computes them all. Past either it computes a sample,
+ * which finds only faults that repeat, and a share of that effort does so too. */
+static const double REFERENCE_FLOPS = 4e8, REFERENCE_RESULTS = 2e6, SAMPLE_SHARE = 0.125;
 /* One element may be this many bounds off, relative to its own size plus the output's root mean square.
  * The L2 error alone would miss a single wrong element in a large output. */
 enum { WORST_ELEMENT_FACTOR = 8 };
@@ -28,6 +29,14 @@ static bool is_prime(i64 n) {
     return true;
 }
 
+static i64 sample_step(double flops, double outputs) {
+    if (flops <= REFERENCE_FLOPS && outputs <= REFERENCE_RESULTS) return 1;
+    double by_flops = fmin(flops / (SAMPLE_SHARE * REFERENCE_FLOPS), outputs / 64);
+    i64 step = (i64)fmax(by_flops, outputs / (SAMPLE_SHARE * REFERENCE_RESULTS));
+    while (!is_prime(step)) step++; /* so that the sample does not keep to one column */
+    return max_of(step, 1);
+}
+
 kiln_status verifier_open(verifier *v, const problem *p, size_t workspace_bytes, u64 seed) {
     v->results = NULL;
     TRY(trial_open(&v->trial, p, workspace_bytes, seed, true));
@@ -37,10 +46,8 @@ kiln_status verifier_open(verifier *v, const problem *p, size_t workspace_bytes,
         if (p->operands[i].role) on_host.data[i] = v->trial.buffers[i].image + v->trial.buffers[i].origin;
         if (p->operands[i].role >= OUTPUT) outputs += tensor_elements(&p->operands[i].tensor);
     }
-    i64 step = (i64)fmax(fmin(p->flops / REFERENCE_FLOPS, (double)outputs / 64), (double)outputs / REFERENCE_RESULTS);
-    while (!is_prime(step)) step++; /* so that the sample does not keep to one column */
-    v->sink = (sink){.step = max_of(step, 1), .put = keep_result};
-    v->capacity = (size_t)min_of(outputs, 16 * (i64)REFERENCE_RESULTS);
+    v->sink = (sink){.step = sample_step(p->flops, (double)outputs), .put = keep_result};
+    v->capacity = (size_t)min_of(outputs, 8 * (i64)REFERENCE_RESULTS);
     v->results = malloc((v->capacity + 1) * sizeof *v->results);
     if (!v->results) return out_of_memory("the reference's results");
     atomic_init(&v->count, 0);
