@@ -64,8 +64,9 @@ static void add_other_convolutions(demo *d) {
     up.transposed = 1;
     add_conv(d, "conv transposed", "DCGAN 4x4", channels_last(up));
 
-    kiln_conv audio = layer(KILN_DENSE(t, d->gpu ? 4 : 1, 768, 3000), KILN_DENSE(t, 768, 768, 3), 2, 1);
-    add_conv(d, "conv 1-D", "Whisper", channels_last(audio));
+    int64_t width = d->gpu ? 768 : 384;
+    kiln_conv audio = layer(KILN_DENSE(t, d->gpu ? 4 : 1, width, 3000), KILN_DENSE(t, width, width, 3), 2, 1);
+    add_conv(d, "conv 1-D", d->gpu ? "Whisper small" : "Whisper tiny", channels_last(audio));
 
     int64_t side = d->gpu ? 64 : 32;
     kiln_conv volume = layer(KILN_DENSE(t, 1, 32, side, side, side), KILN_DENSE(t, 32, 32, 3, 3, 3), 1, 1);
