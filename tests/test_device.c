@@ -26,7 +26,7 @@ static facts facts_of(const char *name) {
 static void memory_copies_in_every_direction(void **state) {
     (void)state;
     kiln_device *device;
-    void *a, *b, *none = &a;
+    void *a = NULL, *b = NULL, *none = &a;
     char back[6] = "";
     assert_ok(kiln_device_open(NULL, &device));
     assert_ok(kiln_alloc(device, 6, &a) || kiln_alloc(device, 6, &b) || kiln_alloc(device, 0, &none));

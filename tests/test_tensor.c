@@ -2,18 +2,18 @@
 #include "core/tensor.h"
 #include "support/testing.h"
 
-static void assert_strides(kiln_tensor t, const i64 *strides) {
-    for (u32 i = 0; i < t.rank; i++) assert_int_equal(t.stride[i], strides[i]);
+static void assert_strides(kiln_tensor t, const i64 strides[KILN_MAX_RANK]) {
+    assert_memory_equal(t.stride, strides, sizeof t.stride);
 }
 
 static void dense_and_channels_last_have_no_gaps(void **state) {
     (void)state;
-    assert_strides(KILN_DENSE(KILN_F32, 2, 3, 4, 5), (i64[]){60, 20, 5, 1});
-    assert_strides(kiln_channels_last(KILN_DENSE(KILN_F32, 2, 3, 4, 5)), (i64[]){60, 1, 15, 3});
-    assert_strides(kiln_channels_last(KILN_DENSE(KILN_F32, 2, 3, 4)), (i64[]){12, 1, 3});
-    assert_strides(kiln_channels_last(KILN_DENSE(KILN_F32, 2, 3)), (i64[]){3, 1});
-    assert_strides(kiln_channels_last(KILN_DENSE(KILN_F32, 7)), (i64[]){1});
-    assert_strides(KILN_DENSE(KILN_F32, 2, 0, 4), (i64[]){4, 4, 1});
+    assert_strides(KILN_DENSE(KILN_F32, 2, 3, 4, 5), (i64[KILN_MAX_RANK]){60, 20, 5, 1});
+    assert_strides(kiln_channels_last(KILN_DENSE(KILN_F32, 2, 3, 4, 5)), (i64[KILN_MAX_RANK]){60, 1, 15, 3});
+    assert_strides(kiln_channels_last(KILN_DENSE(KILN_F32, 2, 3, 4)), (i64[KILN_MAX_RANK]){12, 1, 3});
+    assert_strides(kiln_channels_last(KILN_DENSE(KILN_F32, 2, 3)), (i64[KILN_MAX_RANK]){3, 1});
+    assert_strides(kiln_channels_last(KILN_DENSE(KILN_F32, 7)), (i64[KILN_MAX_RANK]){1});
+    assert_strides(KILN_DENSE(KILN_F32, 2, 0, 4), (i64[KILN_MAX_RANK]){4, 4, 1});
 }
 
 static size_t bytes_of(kiln_tensor t) { return kiln_tensor_bytes(&t); }

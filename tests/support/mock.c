@@ -1,7 +1,6 @@
 #include "support/mock.h"
 
 #include "device/backends.h"
-#include "ops/conv/conv.h"
 #include "support/testing.h"
 #include <stdio.h>
 #include <stdlib.h>

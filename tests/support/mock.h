@@ -2,7 +2,7 @@
  * A program that defines `families` and `solvers` itself gets its own lists in place of the library's. */
 #pragma once
 
-#include "core/problem.h"
+#include "ops/conv/conv.h"
 #include <kiln/kiln.h>
 
 typedef struct {
@@ -28,8 +28,6 @@ extern const solver mock_gemm;
 extern const solver mock_picky, mock_picky_cpu;
 /* On the CPU, for small problems. "faulty fault=none" is right, and the other candidates each have one fault. */
 extern const solver mock_faulty;
-
-extern const family conv_family;
 
 /* x [2,3,6,6], w [4,3,3,3] and y [2,4,6,6] in f32. */
 kiln_conv small_conv(uint32_t op);
