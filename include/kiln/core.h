@@ -115,7 +115,7 @@ typedef enum {
 } kiln_effort;
 
 typedef enum {
-    KILN_LIMIT_WORKSPACE = 1 << 0, /* honour `workspace_limit`; every problem can run with a limit of 0 */
+    KILN_LIMIT_WORKSPACE = 1 << 0, /* honour `workspace_limit`; all but recurrent networks can run with 0 */
     KILN_PACKED_WEIGHTS = 1 << 1,  /* calls will bring weights from kiln_pack_weights */
     KILN_UNALIGNED = 1 << 2,       /* tensors may start anywhere; without it a GPU wants multiples of 16 bytes */
     KILN_ALLOW_TF32 = 1 << 3,      /* f32 operands of a product may be rounded to 10 mantissa bits */

@@ -43,20 +43,25 @@ static kiln_status check_reach(const problem *p, const char *name, const void *d
     return bad_argument("%s: %s at %p is not memory that %s can reach", p->family->name, name, data, p->device->name);
 }
 
-kiln_status operand_check_pointer(const problem *p, int index, const void *data, void *stream) {
-    const operand *o = &p->operands[index];
-    i64 elements = tensor_elements(&o->tensor);
-    if (!elements || (!data && o->may_be_null)) return KILN_OK;
-    if (!data) return bad_argument("%s: %s is NULL, but has %" PRId64 " elements", p->family->name, o->name, elements);
+kiln_status pointer_check(const problem *p, const operand *o, const void *data, void *stream) {
     int bytes = type_bytes(o->tensor.type);
     if ((uintptr_t)data % (size_t)bytes)
         return bad_argument("%s: %s at %p is not aligned to its %d-byte elements", p->family->name, o->name, data,
                             bytes);
+    if (o->on_host) return KILN_OK;
     if (p->device->kind == DEVICE_GPU && !(p->flags & KILN_UNALIGNED) && !o->any_alignment &&
         (uintptr_t)data % GPU_ALIGNMENT)
         return bad_argument("%s: %s at %p is not aligned to %d bytes; plan with KILN_UNALIGNED to allow that",
                             p->family->name, o->name, data, GPU_ALIGNMENT);
     return check_reach(p, o->name, data, stream);
+}
+
+kiln_status operand_check_pointer(const problem *p, int index, const void *data, void *stream) {
+    const operand *o = &p->operands[index];
+    i64 elements = tensor_elements(&o->tensor);
+    if (!elements || (!data && o->may_be_null)) return KILN_OK;
+    if (!data) return bad_argument("%s: %s is NULL, but has %" PRId64 " elements", p->family->name, o->name, elements);
+    return pointer_check(p, o, data, stream);
 }
 
 static kiln_status check_workspace(const kiln_plan *plan, const args_head *head, void *stream) {

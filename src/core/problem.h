@@ -24,6 +24,7 @@ typedef struct {
                            cancelled, and its error is taken relative to this instead. */
     bool may_be_null;   /* a call may leave it out */
     bool any_alignment; /* a GPU wants it aligned only to its elements */
+    bool on_host;       /* an input that the host reads during the call, whatever the device; it needs trial_value */
     /* Trial data for the `index`-th element in row-major order. NULL means uniform in [-1, 1), or any 8-bit integer. */
     double (*trial_value)(const problem *p, i64 index, rng *r);
 } operand;
@@ -49,6 +50,7 @@ typedef struct {
     void *stream;
     float alpha, beta, gamma;
     const kiln_packed *packed; /* set by bind; the core then points data[weights] at its contents */
+    const void *args;          /* the public arguments, if bind keeps them; NULL in a trial */
 } call;
 
 /* Where a reference puts its results: they are stored, or compared with a solver's. Safe inside OpenMP loops. */
@@ -63,6 +65,7 @@ struct family {
     u32 first_op; /* the family has this op and the 255 after it */
     size_t description_size, problem_size, args_size;
     bool blends;           /* takes alpha and beta */
+    bool needs_workspace;  /* the exception to the rule that a limit of 0 can be met */
     int selftest_problems; /* enough random problems to reach every solver */
 
     /* Checks a public description (a private copy of full size) and fills in the zeroed problem. */
@@ -122,6 +125,8 @@ void *plan_alloc(kiln_plan *plan, size_t bytes);
 
 /* Checks `tensor` in place and enters it as operand `index`, with the usual error bound of its type. */
 kiln_status problem_add(problem *p, int index, operand_role role, const char *name, kiln_tensor *tensor, size_t arg);
+/* Checks the alignment and the reach of a pointer that is not NULL. For one outside the table, make up an operand. */
+kiln_status pointer_check(const problem *p, const operand *o, const void *data, void *stream);
 /* The bytes of all operands. */
 double problem_bytes(const problem *p);
 /* For references: the element of an operand that comes `index`-th in row-major order. */

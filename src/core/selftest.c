@@ -92,7 +92,7 @@ kiln_status problem_sample(kiln_device *device, const family *f, u64 seed, probl
     f->sample(&r, description);
     kiln_plan_options options = {0};
     if (random_one_in(&r, 8)) options.flags |= KILN_UNALIGNED;
-    if (random_one_in(&r, 8)) options.flags |= KILN_LIMIT_WORKSPACE;
+    if (random_one_in(&r, 8) && !f->needs_workspace) options.flags |= KILN_LIMIT_WORKSPACE;
     if (random_one_in(&r, 8)) options.flags |= KILN_ALLOW_TF32;
     if (random_one_in(&r, 4)) options.flags |= KILN_ALLOW_ANY_ORDER;
     TRY(problem_create(device, description, &options, out));

@@ -63,6 +63,7 @@ static kiln_status open_operand(trial *t, int index, u64 seed, bool guarded) {
     t->call.data[index] = b->memory + b->origin;
     if (!guarded && !o->trial_value) return buffer_fill_pattern(p, o, b);
     TRY(buffer_poison(b));
+    if (o->on_host) t->call.data[index] = b->image + b->origin;
     if (o->role != OUTPUT || t->call.beta != 0) fill_elements(p, o, b->image + b->origin, seed);
     return kiln_copy(p->device, b->memory, b->image, b->bytes, NULL);
 }
