@@ -8,6 +8,7 @@
 #include <kiln/conv.h>
 #include <kiln/core.h>
 #include <kiln/gqa.h>
+#include <kiln/rnn.h>
 #include <kiln/verify.h>
 
 #endif
