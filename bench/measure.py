@@ -100,7 +100,8 @@ class Bench:
     ) -> None:
         if threads:
             torch.set_num_threads(threads)
-        self.device = torch.device(_core.Device(device).name)
+        self.kiln_device = _core.Device(device)
+        self.device = torch.device(self.kiln_device.name)
         on_gpu = self.device.type == "cuda"
         self.type_name = type_name or ("f16" if on_gpu else "f32")
         self.dtype, self.bound = TYPES[self.type_name]
@@ -114,7 +115,7 @@ class Bench:
         self.graphs = GraphTimer() if on_gpu else None
 
     def describe(self, rates: Rates) -> str:
-        device = open_device(self.device)
+        device = self.kiln_device
         return (
             f"{device.model} ({device.isa}, {device.units} {'multiprocessors' if self.graphs else 'threads'}), "
             f"{self.type_name}, kiln {_core.version} {'measuring' if self.measure else 'estimating'}, "
@@ -129,7 +130,7 @@ class Bench:
         """Compiles the cases' GPU kernels side by side. What fails here fails again, with its name, in `run`."""
         if not self.graphs:
             return
-        device = open_device(self.device)
+        device = open_device(self.device)  # kiln.torch's own, which keeps the kernels loaded
 
         def build(operation: Operation) -> None:
             flags = operation.flags(self.device)

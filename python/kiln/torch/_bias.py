@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from ._operation import Form, Operation, cached, dense, describe, form
+from ._operation import Form, Operation, cached, dense, describe, form, is_recorded
 
 
 @cached
@@ -34,5 +34,5 @@ class _BiasGradient(torch.autograd.Function):
 
 def bias_gradient(dy: Tensor, dtype: torch.dtype) -> Tensor:
     """Sums dy over every axis but its channels."""
-    compute = _BiasGradient.apply if dy.requires_grad and torch.is_grad_enabled() else _sum_channels
+    compute = _BiasGradient.apply if is_recorded(dy) else _sum_channels
     return compute(dy, dtype)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import _core
 from ._bias import bias_gradient
-from ._operation import Form, Operation, autocast, cached, dense, describe, empty, form
+from ._operation import Form, Operation, autocast, cached, dense, describe, empty, form, is_recorded
 
 Sizes = int | Sequence[int]
 
@@ -103,7 +103,7 @@ class _Pass(torch.autograd.Function):
 
 def run_pass(a: Tensor, b: Tensor, bias: Tensor | None, target: int, like: Form, geometry: Geometry) -> Tensor:
     """Makes X, W or Y from the other two, given in that order. The result has the type, shape and layout of `like`."""
-    if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)):
+    if is_recorded(a, b, bias):
         result: Tensor = _Pass.apply(a, b, bias, (target, like, geometry))
         return result
     return _compute(a, b, bias, target, like, geometry)

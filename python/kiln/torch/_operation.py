@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .. import _core
 
@@ -19,6 +20,7 @@ Form = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]
 cached = functools.lru_cache(maxsize=4096)
 
 _GPU_ALIGNMENT = 16
+_FX_TRACER = torch._C._TorchDispatchModeKey.PROXY
 _TYPES = {
     torch.float32: _core.F32,
     torch.float16: _core.F16,
@@ -68,6 +70,13 @@ def autocast(*tensors: Tensor | None) -> Sequence[Any]:
     return [t.to(dtype) if t is not None and t.is_floating_point() and t.dtype != torch.float64 else t for t in tensors]
 
 
+def is_recorded(*tensors: Tensor | None) -> bool:
+    """Whether a call must go through an autograd.Function. Unseen, it would silently drop out of a derivative."""
+    if forward_ad._current_level >= 0:
+        return True
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
 @functools.cache
 def open_device(device: torch.device) -> _core.Device:
     """Devices stay open, because they own the loaded kernels that captured graphs refer to."""
@@ -105,6 +114,8 @@ class Operation:
 
     def run(self, device: torch.device, tensors: dict[str, Tensor | None], **others: object) -> None:
         """Executes on the device's current stream. Tensors and other arguments go by their names in the C struct."""
+        if torch._C._is_tracing() or torch._C._get_dispatch_mode(_FX_TRACER) is not None:
+            raise NotImplementedError("kiln cannot be traced: the trace would allocate its result but never compute it")
         low_bits = 0
         for name, tensor in tensors.items():
             if tensor is None:
