@@ -41,6 +41,8 @@ def make(
 ) -> Work:
     function = getattr(_core, mode.upper()), *abc
     x = torch.empty(elements[device.type], device=device, dtype=dtype).uniform_(-4, 4)
+    for corner in (0, *abc[:2]):  # where the slope is a matter of convention
+        x.masked_fill_(x == corner, 0.5)
     if not backward:
         kiln = partial(_activation.forward, function)
         return Work([x, torch.zeros_like(x)], kiln, truth=lambda x, _: FORMULAS[mode](x, *abc))

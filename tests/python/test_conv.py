@@ -158,7 +158,7 @@ def test_forward_mode_is_refused(layer):
 @pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, inputs: make_fx(function)(*inputs)])
 def test_tracing_is_refused(layer, trace):
     with pytest.raises(NotImplementedError, match="cannot be traced"):
-        trace(lambda x, w: kiln.torch.conv2d(x, w), layer[:2])
+        trace(lambda x, w: kiln.torch.conv2d(x, w, padding=1), layer[:2])
 
 
 def test_plans_are_reused_but_weights_are_read_afresh(layer, planned):
