@@ -31,6 +31,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(compat/miopen)
 add_subdirectory(cli)
 add_subdirectory(examples)
 

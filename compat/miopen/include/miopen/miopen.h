@@ -1,0 +1,16 @@
+/* MIOpen's C API as kiln provides it. Names, values and layouts are MIOpen's; only what kiln implements is declared.
+ *
+ * Tensor data and workspaces are memory of the handle's device. `alpha` and `beta` point to floats on the host, at any
+ * address: a call stores alpha * result + beta * output, and with beta 0 it never reads the output. */
+#ifndef MIOPEN_MIOPEN_H
+#define MIOPEN_MIOPEN_H
+
+#include <miopen/api/activation.h>
+#include <miopen/api/convolution.h>
+#include <miopen/api/find.h>
+#include <miopen/api/handle.h>
+#include <miopen/api/immediate.h>
+#include <miopen/api/tensor.h>
+#include <miopen/version.h>
+
+#endif

@@ -1,0 +1,12 @@
+/* The release of MIOpen whose interface this is. */
+#ifndef MIOPEN_VERSION_H
+#define MIOPEN_VERSION_H
+
+#define MIOPEN_VERSION_MAJOR 3
+#define MIOPEN_VERSION_MINOR 5
+#define MIOPEN_VERSION_PATCH 1
+
+#define MIOPEN_BACKEND_HIP 1
+#define MIOPEN_BACKEND_OPENCL 0
+
+#endif

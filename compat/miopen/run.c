@@ -1,0 +1,81 @@
+#include "run.h"
+
+#include <string.h>
+#include <time.h>
+
+enum { GPU_ALIGNMENT = 16 };
+
+/* What every family's native arguments start with. */
+typedef struct {
+    uint64_t size;
+    void *workspace;
+    uint64_t workspace_bytes;
+} args_head;
+
+uintptr_t join_addresses(const void *const *pointers, size_t count) {
+    uintptr_t joined = 0;
+    for (size_t i = 0; i < count; i++) joined |= (uintptr_t)pointers[i];
+    return joined;
+}
+
+static kiln_status make_plan(const context *h, const void *problem, const cache_key *key, kiln_plan **plan) {
+    kiln_plan_options options = {.size = sizeof options,
+                                 .flags = key->flags | KILN_LIMIT_WORKSPACE,
+                                 .workspace_limit = key->workspace_limit,
+                                 .choice = *key->choice ? key->choice : NULL};
+    kiln_status status = kiln_plan_create(h->device, problem, &options, plan);
+    if (status != KILN_UNSUPPORTED || !options.choice) return status;
+    /* The choice came from another device or another kiln, or needs aligned tensors. */
+    options.choice = NULL;
+    return kiln_plan_create(h->device, problem, &options, plan);
+}
+
+/* The caller releases what it gets. */
+static miopenStatus_t get_plan(context *h, const job *j, uint64_t workspace_bytes, const cache_value **out) {
+    cache_key key = {.flags = j->flags, .workspace_limit = workspace_bytes};
+    if (h->is_gpu && j->addresses % GPU_ALIGNMENT) key.flags |= KILN_UNALIGNED;
+    if (j->preferred && j->preferred->workspace_bytes <= workspace_bytes) {
+        /* With the choice's own need as the limit, one plan serves every workspace that is large enough. */
+        key.workspace_limit = j->preferred->workspace_bytes;
+        memcpy(key.choice, j->preferred->text, strnlen(j->preferred->text, sizeof key.choice - 1));
+    }
+    *out = cache_get(h->cache, j->problem, &key);
+    if (*out) return miopenStatusSuccess;
+    cache_value made = {0};
+    TRY(from_kiln(make_plan(h, j->problem, &key, &made.plan)));
+    *out = cache_put(h->cache, j->problem, &key, &made);
+    return *out ? miopenStatusSuccess : failure(miopenStatusUnknownError, "out of host memory for a plan");
+}
+
+static double milliseconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+}
+
+static miopenStatus_t execute(context *h, const kiln_plan *plan, const void *args) {
+    if (!h->profiling) return from_kiln(kiln_execute(plan, args, h->stream));
+    TRY(from_kiln(kiln_synchronize(h->device, h->stream)));
+    double start = milliseconds_now();
+    TRY(from_kiln(kiln_execute(plan, args, h->stream)));
+    TRY(from_kiln(kiln_synchronize(h->device, h->stream)));
+    h->kernel_milliseconds = (float)(milliseconds_now() - start);
+    return miopenStatusSuccess;
+}
+
+miopenStatus_t job_run(context *h, const job *j, const void *args) {
+    args_head head;
+    memcpy(&head, args, sizeof head);
+    const cache_value *held;
+    TRY(get_plan(h, j, head.workspace ? head.workspace_bytes : 0, &held));
+    miopenStatus_t status = execute(h, held->plan, args);
+    cache_release(held);
+    return status;
+}
+
+miopenStatus_t job_prepare(context *h, const job *j, uint64_t workspace_bytes) {
+    const cache_value *held;
+    TRY(get_plan(h, j, workspace_bytes, &held));
+    cache_release(held);
+    return miopenStatusSuccess;
+}
