@@ -128,6 +128,11 @@ typedef struct {
     /* Considers only the candidate with this text, or only the candidates of the solver with this name.
      * "reference" is the formula in double, on the CPU; it is never chosen otherwise. */
     const char *choice;
+    /* Where measuring gets its device memory, at multiples of 16 bytes; all is given back before the call returns.
+     * NULL stands for kiln_alloc or kiln_free, and `release` counts only with `allocate`. */
+    void *(*allocate)(void *context, size_t bytes);
+    void (*release)(void *context, void *memory);
+    void *allocator_context;
 } kiln_plan_options;
 
 /* A plan never changes, holds no weights, and may be executed by many threads at once. */

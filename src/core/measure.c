@@ -4,7 +4,7 @@
 /* Cost models are trusted to within this factor, so a candidate estimated far slower is never built or run. */
 enum { PLAUSIBLE_FACTOR = 3, MOST_MEASURED = 12 };
 
-kiln_status candidates_measure(const problem *p, candidate_list *list) {
+kiln_status candidates_measure(const problem *p, const kiln_plan_options *options, candidate_list *list) {
     int count = 0;
     i64 workspace = 0;
     double slowest = PLAUSIBLE_FACTOR * list->items[0].choice.seconds;
@@ -15,7 +15,7 @@ kiln_status candidates_measure(const problem *p, candidate_list *list) {
     kiln_plan *plans[MOST_MEASURED];
     TRY(plans_build(p, list->items, count, plans));
     trial t;
-    kiln_status status = trial_open(&t, p, (size_t)workspace, 0, false);
+    kiln_status status = trial_open(&t, p, options, (size_t)workspace, 0, false);
     for (int i = 0; !status && i < count; i++) {
         kiln_choice *choice = &list->items[i].choice;
         double estimate = choice->seconds;

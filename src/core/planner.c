@@ -81,7 +81,7 @@ static kiln_status rank(kiln_device *device, const void *description, const kiln
 
     bool afresh = options.effort == KILN_MEASURE && measure_afresh;
     if (!afresh && (tuning_apply(*p, list) || options.effort == KILN_ESTIMATE || list->count == 1)) return KILN_OK;
-    TRY(candidates_measure(*p, list));
+    TRY(candidates_measure(*p, &options, list));
     if (!options.choice) tuning_record(*p, &list->items[0].choice);
     return KILN_OK;
 }

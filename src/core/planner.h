@@ -18,8 +18,8 @@ bool problem_is_empty(const problem *p);
 /* The candidates that fit the limit and match `choice` (if not NULL), lowest estimate first. The caller frees items. */
 kiln_status candidates_propose(const problem *p, const char *choice, candidate_list *out);
 void candidates_sort(candidate_list *list);
-/* Times the plausible ones, drops the rest, and sorts by the times. */
-kiln_status candidates_measure(const problem *p, candidate_list *list);
+/* Times the plausible ones on memory from the options' allocator, drops the rest, and sorts by the times. */
+kiln_status candidates_measure(const problem *p, const kiln_plan_options *options, candidate_list *list);
 
 kiln_status plan_build(const problem *p, const candidate *c, kiln_plan **out);
 /* Builds the first `count` candidates in parallel. On failure no plan is left. */

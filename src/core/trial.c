@@ -26,10 +26,12 @@ static void fill_elements(const problem *p, const operand *o, void *origin, u64 
     }
 }
 
-static kiln_status buffer_open(kiln_device *device, trial_buffer *b, size_t before, size_t bytes, size_t shift) {
+static kiln_status buffer_open(const trial *t, trial_buffer *b, size_t before, size_t bytes, size_t shift) {
     b->origin = GUARD_BYTES + (size_t)round_up((i64)before, WORKSPACE_ALIGNMENT) + shift;
     b->bytes = b->origin - before + bytes + GUARD_BYTES;
-    return kiln_alloc(device, b->bytes, (void **)&b->memory);
+    if (!t->allocator) return kiln_alloc(t->problem->device, b->bytes, (void **)&b->memory);
+    b->memory = t->allocator->allocate(t->allocator->allocator_context, b->bytes);
+    return b->memory ? KILN_OK : failure(KILN_OUT_OF_MEMORY, "options: allocate gave no %zu bytes", b->bytes);
 }
 
 static kiln_status buffer_poison(trial_buffer *b) {
@@ -59,7 +61,7 @@ static kiln_status open_operand(trial *t, int index, u64 seed, bool guarded) {
     const operand *o = &p->operands[index];
     trial_buffer *b = &t->buffers[index];
     size_t element = (size_t)type_bytes(o->tensor.type), before = (size_t)-tensor_lowest(&o->tensor) * element;
-    TRY(buffer_open(p->device, b, before, kiln_tensor_bytes(&o->tensor), p->flags & KILN_UNALIGNED ? element : 0));
+    TRY(buffer_open(t, b, before, kiln_tensor_bytes(&o->tensor), p->flags & KILN_UNALIGNED ? element : 0));
     t->call.data[index] = b->memory + b->origin;
     if (!guarded && !o->trial_value) return buffer_fill_pattern(p, o, b);
     TRY(buffer_poison(b));
@@ -68,8 +70,10 @@ static kiln_status open_operand(trial *t, int index, u64 seed, bool guarded) {
     return kiln_copy(p->device, b->memory, b->image, b->bytes, NULL);
 }
 
-kiln_status trial_open(trial *t, const problem *p, size_t workspace_bytes, u64 seed, bool guarded) {
-    *t = (trial){.problem = p, .call = {.alpha = 1, .gamma = 1}};
+kiln_status trial_open(trial *t, const problem *p, const kiln_plan_options *options, size_t workspace_bytes, u64 seed,
+                       bool guarded) {
+    *t = (trial){
+        .problem = p, .allocator = options && options->allocate ? options : NULL, .call = {.alpha = 1, .gamma = 1}};
     rng r = {mix_bits(seed)};
     if (guarded && p->family->blends && random_one_in(&r, 3)) {
         t->call.alpha = -0.75f;
@@ -78,21 +82,22 @@ kiln_status trial_open(trial *t, const problem *p, size_t workspace_bytes, u64 s
     }
     for (int i = 0; i < p->operand_count; i++)
         if (p->operands[i].role) TRY(open_operand(t, i, random_bits(&r), guarded));
-    TRY(buffer_open(p->device, &t->workspace, 0, workspace_bytes, guarded ? 1 : 0));
+    TRY(buffer_open(t, &t->workspace, 0, workspace_bytes, guarded ? 1 : 0));
     t->call.workspace = t->workspace.memory + t->workspace.origin;
     if (!guarded) return KILN_OK;
     TRY(buffer_poison(&t->workspace));
     return kiln_copy(p->device, t->workspace.memory, t->workspace.image, t->workspace.bytes, NULL);
 }
 
-static void buffer_close(kiln_device *device, trial_buffer *b) {
-    kiln_free(device, b->memory);
+static void buffer_close(const trial *t, trial_buffer *b) {
+    if (!t->allocator || !t->allocator->release) kiln_free(t->problem->device, b->memory);
+    else if (b->memory) t->allocator->release(t->allocator->allocator_context, b->memory);
     free(b->image);
 }
 
 void trial_close(trial *t) {
-    for (int i = 0; i < t->problem->operand_count; i++) buffer_close(t->problem->device, &t->buffers[i]);
-    buffer_close(t->problem->device, &t->workspace);
+    for (int i = 0; i < t->problem->operand_count; i++) buffer_close(t, &t->buffers[i]);
+    buffer_close(t, &t->workspace);
 }
 
 typedef struct {

@@ -14,13 +14,15 @@ typedef struct {
 
 typedef struct {
     const problem *problem;
+    const kiln_plan_options *allocator; /* NULL unless they name one */
     trial_buffer buffers[MAX_OPERANDS], workspace;
     call call;
 } trial;
 
 /* A guarded trial is slower to set up, but has poison and host images, and sometimes blends or is misaligned.
- * Call trial_close whatever the status. */
-kiln_status trial_open(trial *t, const problem *p, size_t workspace_bytes, u64 seed, bool guarded);
+ * `options` may name an allocator, and may be NULL. Call trial_close whatever the status. */
+kiln_status trial_open(trial *t, const problem *p, const kiln_plan_options *options, size_t workspace_bytes, u64 seed,
+                       bool guarded);
 void trial_close(trial *t);
 
 /* Runs the plan once and waits for it. */

@@ -39,7 +39,7 @@ static i64 sample_step(double flops, double outputs) {
 
 kiln_status verifier_open(verifier *v, const problem *p, size_t workspace_bytes, u64 seed) {
     v->results = NULL;
-    TRY(trial_open(&v->trial, p, workspace_bytes, seed, true));
+    TRY(trial_open(&v->trial, p, NULL, workspace_bytes, seed, true));
     call on_host = v->trial.call;
     i64 outputs = 0;
     for (int i = 0; i < p->operand_count; i++) {
