@@ -29,3 +29,5 @@ add_executable(faulty_kiln faulty_kiln.c ${cli_sources})
 target_link_libraries(faulty_kiln PRIVATE test_support)
 add_dependencies(test_command kiln_cli faulty_kiln)
 add_dependencies(test_examples conv train)
+
+add_subdirectory(miopen)

@@ -44,11 +44,12 @@ miopenStatus_t miopenGetStream(miopenHandle_t handle, miopenAcceleratorQueue_t *
     return miopenStatusSuccess;
 }
 
-/* This layer allocates no device memory: a run uses the caller's workspace or none, and kiln measures on its own. */
 miopenStatus_t miopenSetAllocator(miopenHandle_t handle, miopenAllocatorFunction allocator,
                                   miopenDeallocatorFunction deallocator, void *allocatorContext) {
-    (void)allocator, (void)deallocator, (void)allocatorContext;
     OPEN(context, h, handle);
+    h->allocator = allocator;
+    h->deallocator = deallocator;
+    h->allocator_context = allocatorContext;
     return miopenStatusSuccess;
 }
 

@@ -9,6 +9,9 @@ typedef struct {
     bool is_gpu;
     cache *cache;
     miopenAcceleratorQueue_t stream;
+    miopenAllocatorFunction allocator;
+    miopenDeallocatorFunction deallocator;
+    void *allocator_context;
     miopenTuningPolicy_t tuning_policy;
     bool profiling;
     float kernel_milliseconds;

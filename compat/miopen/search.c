@@ -33,7 +33,9 @@ static kiln_status list_with(const context *h, const job *j, search_effort effor
                              choices *out) {
     if (effort != SEARCH_ESTIMATE) {
         options.effort = KILN_MEASURE;
-        kiln_status status = effort == SEARCH_ONCE ? list_winner(h, j, options, out) : list(h, j, &options, out);
+        /* Queued work would disturb the times, and may still use memory that the caller's allocator hands out. */
+        kiln_status status = kiln_synchronize(h->device, h->stream);
+        if (!status) status = effort == SEARCH_ONCE ? list_winner(h, j, options, out) : list(h, j, &options, out);
         /* Measuring needs a second copy of the tensors. A device too full for that still gets an answer. */
         if (status != KILN_OUT_OF_MEMORY) return status;
         options.effort = KILN_ESTIMATE;
@@ -46,7 +48,11 @@ miopenStatus_t search(context *h, const job *j, search_effort effort, uint64_t w
     TRY(search_workspace(h, j, &enough));
     /* A limit is part of a tuning record's key. One that binds no contender is left out, so that every ample workspace
      * and the native API share one record. */
-    kiln_plan_options options = {.size = sizeof options, .flags = j->flags};
+    kiln_plan_options options = {.size = sizeof options,
+                                 .flags = j->flags,
+                                 .allocate = h->allocator,
+                                 .release = h->deallocator,
+                                 .allocator_context = h->allocator_context};
     if (workspace_limit < enough) {
         options.flags |= KILN_LIMIT_WORKSPACE;
         options.workspace_limit = workspace_limit;

@@ -55,7 +55,7 @@ MIOPEN_EXPORT miopenStatus_t miopenDestroy(miopenHandle_t handle);
 /* The stream is borrowed, and never destroyed. */
 MIOPEN_EXPORT miopenStatus_t miopenSetStream(miopenHandle_t handle, miopenAcceleratorQueue_t streamID);
 MIOPEN_EXPORT miopenStatus_t miopenGetStream(miopenHandle_t handle, miopenAcceleratorQueue_t *streamID);
-/* A NULL allocator restores both defaults. */
+/* For the buffers on which Find measures. A NULL allocator restores both defaults. */
 MIOPEN_EXPORT miopenStatus_t miopenSetAllocator(miopenHandle_t handle, miopenAllocatorFunction allocator,
                                                 miopenDeallocatorFunction deallocator, void *allocatorContext);
 
