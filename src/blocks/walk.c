@@ -65,6 +65,22 @@ bool walk_is_dense(const walk *w, int which) {
     return true;
 }
 
+bool walk_has_runs(const walk *w, int which, int axis, int width) {
+    bool runs = w->axis[axis].stride[which] == 1;
+    for (int i = 0; i < w->rank; i++) runs &= (i == axis ? w->axis[i].size : w->axis[i].stride[which]) % width == 0;
+    return runs || width == 1;
+}
+
+i64 walk_reach(const walk *w) {
+    i64 reach = walk_elements(w);
+    for (int k = 0; k < w->operands; k++) {
+        i64 span = 1;
+        for (int i = 0; i < w->rank; i++) span += (w->axis[i].size - 1) * llabs(w->axis[i].stride[k]);
+        reach = max_of(reach, span);
+    }
+    return reach;
+}
+
 kiln_tensor walk_sample_shape(rng *r, int least_rank) {
     kiln_tensor t = {.type = (u32)RANDOM_PICK(r, KILN_F32, KILN_F32, KILN_F16, KILN_BF16),
                      .rank =

@@ -29,6 +29,10 @@ walk walk_for_map(const kiln_tensor *const *tensors, int count);
 i64 walk_elements(const walk *w);
 /* True if the operand's elements lie side by side in the order of the walk. */
 bool walk_is_dense(const walk *w, int which);
+/* True if an axis falls into runs of `width` neighbours in the operand's memory, each starting at a multiple of it. */
+bool walk_has_runs(const walk *w, int which, int axis, int width);
+/* A bound on the size of every index and offset. */
+i64 walk_reach(const walk *w);
 
 /* A walk is bound by memory, of which a core moves about 10 GB a second. */
 static inline double walk_cpu_seconds(const problem *p) { return problem_bytes(p) / 1e10 / p->threads; }

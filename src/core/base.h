@@ -23,6 +23,9 @@ static inline i64 max_of(i64 a, i64 b) { return a > b ? a : b; }
 static inline i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; } /* a >= 0, b > 0 */
 static inline i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
 
+/* The least one that is n or more. */
+static inline i64 power_of_two_above(i64 n) { return n > 1 ? (i64)2 << (63 - __builtin_clzll((u64)n - 1)) : 1; }
+
 static inline i64 gcd_of(i64 a, i64 b) {
     while (b) {
         i64 rest = a % b;

@@ -6,16 +6,10 @@
 
 #include "blocks/cpu/vecmath.h"
 #include "blocks/function.h"
+#include "blocks/gpu/function_args.h"
 
 /* values[i] = f(values[i]), for any count. */
 void FN(function_apply)(const kiln_function *f, u32 type, float *values, i64 count);
-
-/* Past this size every gate is fully open or shut in f32. Holding x to it keeps infinity times 0 out of the formulas.
- */
-#define GATE_LIMIT 100.0f
-/* KILN_GELU_TANH's gate is the sigmoid of x (LINEAR + CUBIC x^2). */
-#define GELU_LINEAR 1.59576912f
-#define GELU_CUBIC (GELU_LINEAR * 0.044715f)
 
 INLINE vec vec_relu(vec x) { return vec_max(vec_zero(), x); }
 /* `above` where x > 0, and `below` elsewhere, NaN included. */

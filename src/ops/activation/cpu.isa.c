@@ -46,7 +46,7 @@ INLINE vec slope_at_x(kiln_function f, u32 type, vec x) {
     case KILN_CLAMP: return window(x, f.a, f.b);
     case KILN_GELU: {
         vec bell = vec_bell(held);
-        return vec_fma(held * (float)(M_2_SQRTPI * M_SQRT1_2 / 2), bell, vec_normal_cdf(held, bell));
+        return vec_fma(held * NORMAL_PEAK, bell, vec_normal_cdf(held, bell));
     }
     case KILN_GELU_TANH: {
         gate g = sigmoid_gate(gelu_argument(held));

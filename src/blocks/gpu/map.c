@@ -1,0 +1,117 @@
+#include "blocks/gpu/map.h"
+
+_Static_assert((int)MAP_OPERANDS == WALK_OPERANDS && (int)MAP_AXES == KILN_MAX_RANK, "map_args must hold any walk");
+
+enum { SQUARE_SIDE = 64, LEAST_SIDE = 4 };
+
+typedef struct {
+    int depth;
+} config;
+
+static bool repeats_anywhere(const walk *w, int k) {
+    for (int i = 0; i < w->rank; i++)
+        if (!w->axis[i].stride[k]) return true;
+    return false;
+}
+
+static bool is_dense(const walk *w, int k) { return !w->crossed && walk_is_dense(w, k); }
+static bool is_repeated(const walk *w, int k, int width) {
+    return k > 0 && !w->axis[0].stride[k] && w->axis[0].size % width == 0;
+}
+
+static bool is_scattered(const walk *w, int k, int width) {
+    return !(w->crossed >> k & 1) && !is_dense(w, k) && !is_repeated(w, k, width) && !walk_has_runs(w, k, 0, width);
+}
+
+/* An input that repeats is small enough to stay in the cache, so it may be gathered for the sake of wide packs. */
+static int pack_width(const problem *p, const walk *w) {
+    int width = widest_access(p, w->type[0]);
+    for (int k = 0; k < w->operands; k++)
+        while (is_scattered(w, k, width) && (w->crossed || !repeats_anywhere(w, k))) width /= 2;
+    return width;
+}
+
+static int crossed_width(const problem *p, const walk *w) {
+    int width = widest_access(p, w->type[0]);
+    for (int k = 1; k < w->operands; k++)
+        while (w->crossed >> k & 1 && !walk_has_runs(w, k, 1, width)) width /= 2;
+    return width;
+}
+
+/* A tile is square unless one of its axes is too short for that. */
+static i64 tile_columns(const walk *w) {
+    i64 shorter = min_of(w->axis[0].size, w->axis[1].size);
+    i64 side = power_of_two_above(max_of(LEAST_SIDE, min_of(shorter, SQUARE_SIDE)));
+    return shorter == w->axis[0].size ? side : MAP_TILE_ELEMENTS / side;
+}
+
+void map_propose(const problem *p, const walk *w, proposals *out) {
+    int width = pack_width(p, w), large_inputs = 0;
+    double seconds = LAUNCH_SECONDS + problem_bytes(p) / p->device->gpu.memory_rate;
+    if (w->crossed) {
+        offer(out, &(config){MAP_TILE_ELEMENTS / MAP_THREADS / width}, sizeof(config), seconds, 0, "tiled");
+        return;
+    }
+    /* Four loads in flight for each thread fill the memory pipe, or eight narrow ones. A problem that leaves units
+     * idle does better with more threads. */
+    for (int k = 1; k < w->operands; k++) large_inputs += !repeats_anywhere(w, k);
+    int usual = (width * type_bytes(w->type[0]) < 8 ? 8 : 4) / (large_inputs > 1 ? 2 : 1);
+    bool small = walk_elements(w) < (i64)p->device->units * 4 * MAP_THREADS * width;
+    for (int depth = 1; depth <= usual; depth *= 2)
+        offer(out, &(config){depth}, sizeof(config), seconds * (depth == (small ? 1 : usual) ? 1 : 1.1), 0, "depth=%d",
+              depth);
+}
+
+static void prefix_operands(kernel_prefix *prefix, const walk *w, int width) {
+    u32 f32 = 0, dense = 0, repeated = 0, scattered = 0;
+    for (int k = 0; k < w->operands; k++) {
+        f32 |= (u32)(w->type[k] == KILN_F32) << k;
+        dense |= (u32)is_dense(w, k) << k;
+        repeated |= (u32)is_repeated(w, k, width) << k;
+        scattered |= (u32)is_scattered(w, k, width) << k;
+    }
+    prefix_type(prefix, "elem", w->type[0]);
+    prefix_const(prefix, "OPERANDS", w->operands);
+    prefix_const(prefix, "F32_OPERANDS", f32);
+    prefix_const(prefix, "DENSE", dense);
+    prefix_const(prefix, "REPEATED", repeated);
+    prefix_const(prefix, "SCATTERED", scattered);
+    prefix_const(prefix, "CROSSED", w->crossed);
+}
+
+static void cut_into_tiles(const problem *p, const walk *w, map_state *s, kernel_prefix *prefix) {
+    i64 columns = tile_columns(w), across = ceil_div(s->args.columns, columns);
+    i64 down = ceil_div(s->args.rows, MAP_TILE_ELEMENTS / columns);
+    s->args.size[0] = divisor_of(across), s->args.size[1] = divisor_of(down);
+    s->shape.blocks = s->args.elements / s->args.columns / s->args.rows * across * down;
+    s->shape.shared_bytes = (int)((w->operands - 1) * columns * MAP_TILE_PITCH(columns) * (i64)sizeof(float));
+    prefix_const(prefix, "TILE_COLUMNS", columns);
+    prefix_const(prefix, "CROSSED_WIDTH", crossed_width(p, w));
+}
+
+kiln_status map_build(kiln_plan *plan, const walk *w, const char *path, kernel_prefix *prefix) {
+    const problem *p = plan->problem;
+    map_state *s = plan->state;
+    int depth = ((const config *)plan->candidate.config)->depth, width = pack_width(p, w);
+    s->args = (map_args){.elements = walk_elements(w), .columns = w->axis[0].size, .rows = w->axis[1].size};
+    for (int i = 0; i < w->rank; i++) {
+        s->args.size[i] = divisor_of(w->axis[i].size);
+        memcpy(s->args.stride[i], w->axis[i].stride, sizeof s->args.stride[i]);
+    }
+    s->shape = (launch_shape){ceil_div(s->args.elements, (i64)MAP_THREADS * width * depth), MAP_THREADS, 0};
+    if (w->crossed) cut_into_tiles(p, w, s, prefix);
+    prefix_operands(prefix, w, width);
+    prefix_index(prefix, walk_reach(w) > NARROW_INDEX_LIMIT);
+    prefix_const(prefix, "RANK", w->rank);
+    prefix_const(prefix, "WIDTH", width);
+    prefix_const(prefix, "DEPTH", depth);
+    return kernel_get(p->device, path, "map", prefix, &s->kernel);
+}
+
+kiln_status map_launch(const kiln_plan *plan, const call *c) {
+    const map_state *s = plan->state;
+    map_args args = s->args;
+    memcpy(args.data, c->data, sizeof args.data);
+    args.alpha = c->alpha, args.beta = c->beta;
+    return kernel_launch(s->kernel, s->shape, &args, c->stream);
+}

@@ -1,0 +1,20 @@
+/* Element-wise operations on a GPU: output = alpha formula(inputs) + beta output, for any strides and float types.
+ *
+ * The walk is from walk_for_map, and its operands are the call's first ones. Each has the output's type or f32. */
+#pragma once
+
+#include "blocks/gpu/gpu.h"
+#include "blocks/gpu/map_args.h"
+#include "blocks/walk.h"
+
+/* A solver's state. Its build may fill in args.parameters after map_build. */
+typedef struct {
+    const kernel *kernel;
+    launch_shape shape;
+    map_args args;
+} map_state;
+
+void map_propose(const problem *p, const walk *w, proposals *out);
+/* `path` names a kernel file that includes map.cuh, and `prefix` holds that file's own constants. */
+kiln_status map_build(kiln_plan *plan, const walk *w, const char *path, kernel_prefix *prefix);
+kiln_status map_launch(const kiln_plan *plan, const call *c);
