@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MOST_SOLVERS = 256 };
+enum { MOST_SOLVERS = 256, GPU_CANDIDATES = 2 };
 
 typedef struct {
     char name[64];
@@ -25,6 +25,10 @@ static const struct argp_option options[] = {
     {"family", 'f', "NAME", 0, "Only this family of operations, such as conv", 0},
     {"problems", 'n', "COUNT", 0, "Random problems for each family (default: enough to reach every solver)", 0},
     {"seed", 's', "NUMBER", 0, "The first problem's seed; the next has one more (default: 0)", 0},
+    {"candidates", 'c', "COUNT", 0,
+     "Most tilings checked on one problem, or 0 for all (default: 2 on a GPU, where each is compiled, and all on a "
+     "CPU)",
+     0},
     {"verbose", 'v', NULL, 0, "Print every check", 0},
     {0},
 };
@@ -36,6 +40,7 @@ static error_t parse(int key, char *value, struct argp_state *state) {
     case 'f': s->options.family = value; break;
     case 'n': s->options.problems = (uint32_t)parse_number(state, "--problems", value, 1, UINT32_MAX); break;
     case 's': s->options.seed = parse_number(state, "--seed", value, 0, UINT64_MAX); break;
+    case 'c': s->options.candidates = parse_number(state, "--candidates", value, 0, UINT32_MAX); break;
     case 'v': s->verbose = true; break;
     default: return ARGP_ERR_UNKNOWN;
     }
@@ -53,8 +58,9 @@ static score *score_of(selftest *s, const char *choice) {
 
 static void print_failure(const selftest *s, const kiln_selftest_event *e) {
     printf("FAILED  %s: %s\n        %s\n", e->choice, e->failure, e->problem);
-    printf("        to repeat: kiln selftest --device %s --family %s --problems 1 --seed %" PRIu64 "\n\n", s->device,
-           e->family, e->seed);
+    printf("        to repeat: kiln selftest --device %s --family %s --problems 1 --seed %" PRIu64
+           " --candidates 0\n\n",
+           s->device, e->family, e->seed);
 }
 
 static void observe(const kiln_selftest_event *e, void *context) {
@@ -92,13 +98,14 @@ static void print_summary(selftest *s) {
 }
 
 int selftest_main(int argc, char **argv) {
-    selftest s = {.options = {.size = sizeof s.options, .observe = observe, .context = &s}};
+    selftest s = {.options = {.size = sizeof s.options, .candidates = UINT64_MAX, .observe = observe, .context = &s}};
     struct argp parser = {options, parse, .doc = "Check every solver against the reference, on random problems."};
     argp_parse(&parser, argc, argv, 0, NULL, &s);
 
     kiln_device_info info;
     kiln_device *device = announce_device(s.device, &info);
     s.device = info.name;
+    if (s.options.candidates == UINT64_MAX) s.options.candidates = strcmp(info.name, "cpu") ? GPU_CANDIDATES : 0;
     kiln_status status = kiln_selftest(device, &s.options);
     kiln_device_close(device);
     if (status != KILN_WRONG_RESULT) require(status);

@@ -23,6 +23,26 @@ endforeach()
 add_executable(sweep sweep.c)
 target_link_libraries(sweep PRIVATE test_support)
 
+function(add_sweep name labels environment)
+    add_test(NAME sweep_${name} COMMAND sweep ${ARGN})
+    set_tests_properties(sweep_${name} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77
+                         ENVIRONMENT "KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;${environment}")
+endfunction()
+
+add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all 100 1000)
+add_sweep(avx2 "" "KILN_ISA=avx2;OMP_NUM_THREADS=3" cpu all 200 2000)
+add_sweep(avx512 "" "KILN_ISA=avx512;OMP_NUM_THREADS=2" cpu all 200 3000)
+add_sweep(cuda kernels "" cuda all 0 0 2)
+
+# One candidate of each problem on the simulated GPU, at both widths.
+function(add_simulated_sweeps family problems_32 problems_64)
+    add_sweep(${family}_sim32 kernels OMP_NUM_THREADS=1 sim:32 ${family} ${problems_32} 0 1)
+    add_sweep(${family}_sim64 kernels OMP_NUM_THREADS=1 sim:64 ${family} ${problems_64} 1000 1)
+endfunction()
+
+add_simulated_sweeps(conv 80 30)
+set_tests_properties(test_conv_gpu test_targets PROPERTIES LABELS kernels)
+
 # faulty_kiln is the command with solvers that are wrong on purpose.
 file(GLOB cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.c)
 add_executable(faulty_kiln faulty_kiln.c ${cli_sources})

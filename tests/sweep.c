@@ -1,10 +1,14 @@
-/* sweep DEVICE FAMILY PROBLEMS [SEED [CANDIDATES]]: the self-test, printing each failure (each check with KILN_LOG). */
+/* sweep DEVICE FAMILY PROBLEMS [SEED [CANDIDATES]]: the self-test, printing each failure (each check with KILN_LOG).
+ * FAMILY may be "all". The numbers are those of kiln_selftest_options, with the same meaning for 0. */
 #include "support/devices.h"
 
 #include <inttypes.h>
 #include <kiln/kiln.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+enum { SKIPPED = 77 }; /* the exit status when the device is not there */
 
 typedef struct {
     int passed, failed;
@@ -24,7 +28,7 @@ int main(int argc, char **argv) {
     if (argc < 4) return fprintf(stderr, "usage: sweep DEVICE FAMILY PROBLEMS [SEED [CANDIDATES]]\n"), 2;
     score s = {0};
     kiln_selftest_options options = {.size = sizeof options,
-                                     .family = argv[2],
+                                     .family = strcmp(argv[2], "all") ? argv[2] : NULL,
                                      .problems = (u32)strtoul(argv[3], NULL, 10),
                                      .seed = argc > 4 ? strtoull(argv[4], NULL, 10) : 0,
                                      .candidates = argc > 5 ? strtoull(argv[5], NULL, 10) : 0,
@@ -36,5 +40,5 @@ int main(int argc, char **argv) {
     if (status && !s.failed) printf("%s\n", kiln_last_error());
     printf("%d passed, %d failed\n", s.passed, s.failed);
     kiln_device_close(device);
-    return status || s.failed;
+    return status == KILN_NO_DEVICE ? SKIPPED : status || s.failed;
 }

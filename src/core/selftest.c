@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { TALLY_SLOTS = 1024, MAX_SOLVERS = 256 };
+enum { TALLY_SLOTS = 1024, MAX_SOLVERS = 256, BATCH = 48 /* problems whose kernels are compiled together */ };
 
 typedef struct {
     kiln_device *device;
     kiln_selftest_options options;
-    int tally[TALLY_SLOTS];   /* how often each candidate was checked, by a hash of its text */
+    int tally[TALLY_SLOTS];   /* how often each candidate was checked, by a hash of its solver and first setting */
     int reached[MAX_SOLVERS]; /* and each solver, by its place in the list */
     const family *family;     /* the one being checked */
     u64 started, problems;    /* in all families */
@@ -20,7 +20,8 @@ typedef struct {
 
 static int *tally_of(selftest *s, const candidate *c) {
     u64 hash = 0;
-    for (const char *at = c->choice.text; *at; at++) hash = mix_bits(hash + (u8)*at);
+    int spaces = 0;
+    for (const char *at = c->choice.text; *at && (spaces += *at == ' ') < 2; at++) hash = mix_bits(hash + (u8)*at);
     return &s->tally[hash % TALLY_SLOTS];
 }
 
@@ -100,6 +101,27 @@ kiln_status problem_sample(kiln_device *device, const family *f, u64 seed, probl
     return KILN_OK;
 }
 
+/* Compiling takes most of the time on a GPU, and one problem has too few kernels to keep every core busy. This draws
+ * the next problems on a copy of the tallies, and leaves their kernels in the device. Failures show again later. */
+static void compile_ahead(selftest ahead, u64 first_seed, int count) {
+    problem *problems[BATCH] = {0};
+    candidate_list lists[BATCH] = {0};
+    int picked[BATCH] = {0}, most = 0;
+    for (int i = 0; i < count; i++) {
+        if (problem_sample(ahead.device, ahead.family, first_seed + (u64)i, &problems[i])) continue;
+        if (!candidates_propose(problems[i], NULL, &lists[i])) picked[i] = pick(&ahead, &lists[i]);
+        most = (int)max_of(most, picked[i]);
+    }
+#pragma omp parallel for schedule(dynamic)
+    for (int job = 0; job < most * count; job++) {
+        kiln_plan *plan = NULL;
+        if (job / count < picked[job % count])
+            plan_build(problems[job % count], &lists[job % count].items[job / count], &plan);
+        kiln_plan_destroy(plan);
+    }
+    for (int i = 0; i < count; i++) free(lists[i].items), free(problems[i]);
+}
+
 static void check_problem(selftest *s, const family *f, u64 seed) {
     problem *p = NULL;
     candidate_list list = {0};
@@ -132,6 +154,8 @@ static kiln_status refuse_family(const char *name) {
 static void check_family(selftest *s, const family *f) {
     s->family = f;
     for (u64 i = 0; i < problems_of(s, f); i++) {
+        if (s->device->kind == DEVICE_GPU && i % BATCH == 0)
+            compile_ahead(*s, s->options.seed + i, (int)min_of(BATCH, (i64)(problems_of(s, f) - i)));
         s->started++;
         check_problem(s, f, s->options.seed + i);
     }

@@ -135,22 +135,6 @@ static void lay_space_backward(lowering *l, conv_product *product) {
     }
 }
 
-/* Orders k so that all taps of one cache line's channels come before the next line's: the image is then read from the
- * unit's own cache for all but the first tap. */
-static void sum_by_lines(lowering *l, conv_product *product) {
-    gemm *g = l->g;
-    i64 line = LINE_BYTES / type_bytes(g->type), channels = g->size[GEMM_K][INNER];
-    bool whole = channels % line == 0 && !((g->view[GEMM_A].bounds | g->view[GEMM_B].bounds) & 1u << INNER);
-    g->reused[GEMM_A] =
-        gemm_size(g, GEMM_K) > channels && (channels <= line || whole) && (channels < line || getenv("KILN_REUSE"));
-    if (!g->reused[GEMM_A] || channels <= line) return;
-    gemm_digit(g, GEMM_K, INNER, line);
-    gemm_digit(g, GEMM_K, OUTER, channels / line);
-    for (int i = GEMM_A; i <= GEMM_B; i++)
-        g->view[i].along[GEMM_K].stride[OUTER] = line * g->view[i].along[GEMM_K].stride[INNER];
-    (void)product;
-}
-
 static tensor_view view_of(const conv_problem *p, conv_product *product, int index) {
     int view = index == p->output ? GEMM_OUT : index == product->input[GEMM_A] ? GEMM_A : GEMM_B;
     kiln_tensor t = p->base.operands[index].tensor;
@@ -178,16 +162,18 @@ void conv_product_of(const conv_problem *p, int staging, conv_product *product) 
         lay_channels(&l, GEMM_M, OUTER, true);
         lay_channels(&l, GEMM_N, INNER, false);
         lay_space(&l, GEMM_K, GEMM_N);
-        g->reused[GEMM_B] = conv_taps(p) > 1 && (l.channels * type_bytes(p->type) < LINE_BYTES || getenv("KILN_REUSE"));
     } else {
         lay_channels(&l, GEMM_N, OUTER, p->pass == PASS_FORWARD);
         lay_channels(&l, GEMM_K, INNER, p->pass != PASS_FORWARD);
         if (p->pass == PASS_FORWARD) lay_space(&l, GEMM_M, GEMM_K);
         else lay_space_backward(&l, product);
-        sum_by_lines(&l, product);
         l.residual.view->along[GEMM_N].stride[OUTER] = p->residual.channel;
         g->view[GEMM_BIAS].along[GEMM_N].stride[OUTER] = p->bias_stride;
         g->view[GEMM_BIAS].along[GEMM_G].stride[INNER] = l.residual.channels * p->bias_stride;
     }
+    /* With less than a cache line in a pixel, one step reads several taps, and so the same pixels several times. */
+    bool weights = p->pass == PASS_BACKWARD_WEIGHTS;
+    i64 pixel_bytes = g->size[weights ? GEMM_N : GEMM_K][INNER] * type_bytes(p->type);
+    g->reused[weights ? GEMM_B : GEMM_A] = conv_taps(p) > 1 && pixel_bytes < LINE_BYTES;
     gemm_settle(g, &p->base);
 }
