@@ -1,5 +1,6 @@
 /* The four FP8 encodings, one number at a time. */
-#pragma once
+#ifndef KILN_FP8_INLINE_H /* a simulated kernel gets this text twice: from its prelude, and pasted in */
+#define KILN_FP8_INLINE_H
 
 /* E4M3 has 3 mantissa bits and E5M2 has 2. An FNUZ encoding has an exponent bias one higher than OCP's, no infinity,
  * and its only NaN where minus zero would be. OCP's E5M2 is the upper half of an f16; its E4M3 has no infinity. */
@@ -38,3 +39,5 @@ ANYWHERE u32 fp8_from_f32(float x, fp8_format f) {
     if (code > fp8_largest_code(f)) code = fp8_largest_code(f);
     return f.fnuz && !code ? 0 : sign | code;
 }
+
+#endif

@@ -21,62 +21,10 @@
 #include <kiln/gqa.h>
 
 #include "blocks/philox_inline.h"
+#include "ops/attention/operands_inline.h"
 #include "ops/attention/sequence_inline.h"
 
 enum { MAX_HEAD_SIZE = 512 };
-
-/* Operands. In a call, the pointer of one that is absent is NULL. */
-enum {
-    ATTN_Q,
-    ATTN_K,
-    ATTN_V,
-    ATTN_O,
-    ATTN_MASK,
-    ATTN_BIAS,
-    ATTN_SINKS,
-    ATTN_QUERY_LENGTHS,
-    ATTN_KEY_LENGTHS,
-    ATTN_BLOCK_TABLE,
-    ATTN_LSE, /* the backward pass has either this or the next two */
-    ATTN_ROW_MAX,
-    ATTN_ROW_FACTOR,
-    ATTN_DO,
-    ATTN_DQ,
-    ATTN_DK,
-    ATTN_DV,
-    ATTN_DBIAS,
-    ATTN_DSINKS,
-    /* GQA only. */
-    ATTN_NEW_K,
-    ATTN_NEW_V,
-    ATTN_COS,
-    ATTN_SIN,
-    ATTN_POSITIONS,
-    /* One number each. Any of their pointers may be NULL in any call. */
-    ATTN_SEED,
-    ATTN_OFFSET,
-    ATTN_DROPOUT,
-    ATTN_DESCALE_Q,
-    ATTN_DESCALE_K,
-    ATTN_DESCALE_V,
-    ATTN_SCALE_S,
-    ATTN_DESCALE_S,
-    ATTN_SCALE_O,
-    ATTN_AMAX_S,
-    ATTN_AMAX_O,
-    ATTN_DESCALE_O,
-    ATTN_DESCALE_DO,
-    ATTN_SCALE_DS,
-    ATTN_DESCALE_DS,
-    ATTN_SCALE_DQ,
-    ATTN_SCALE_DK,
-    ATTN_SCALE_DV,
-    ATTN_AMAX_DS,
-    ATTN_AMAX_DQ,
-    ATTN_AMAX_DK,
-    ATTN_AMAX_DV,
-    ATTN_OPERANDS
-};
 
 typedef struct {
     problem base;
