@@ -21,3 +21,8 @@ typedef struct {
 typedef void matmul_function(const matmul *m, int threads);
 
 ISA_DECLARE(matmul_function, matmul_run);
+
+#ifdef ISA
+/* The same within a parallel region: all its threads call it, and it returns when all are done. */
+void FN(matmul_together)(const matmul *m);
+#endif

@@ -7,6 +7,7 @@
 #include "blocks/cpu/box.h"
 #include "blocks/cpu/product.h"
 #include "blocks/cpu/vec.h"
+#include <omp.h>
 
 enum { MOST_ROWS = 192, MOST_COLUMNS = 128, MOST_TERMS = 128, PANEL = PRODUCT_PANEL, WORK_FOR_A_THREAD = 1 << 17 };
 
@@ -41,8 +42,8 @@ static void multiply_block(const matmul *m, i64 row, i64 rows, i64 column, i64 c
     FN(box_store)(sums, m->c.data, &of_c);
 }
 
-void FN(matmul_run)(const matmul *m, int threads) {
-    if ((double)m->rows * (double)m->columns * (double)m->depth < WORK_FOR_A_THREAD) threads = 1;
+void FN(matmul_together)(const matmul *m) {
+    int threads = omp_get_num_threads();
     i64 whole[BOX_AXES] = {m->rows, m->columns, 1, 1, 1, 1};
     i64 most[BOX_AXES] = {even_block(m->rows, MOST_ROWS, 6), even_block(m->columns, MOST_COLUMNS, PANEL), 1, 1, 1, 1};
     while (box_block_count(whole, most) < threads && (most[0] > 24 || most[1] > PANEL)) {
@@ -50,9 +51,15 @@ void FN(matmul_run)(const matmul *m, int threads) {
         else most[0] = round_up(most[0] / 2, 6);
     }
     i64 tasks = box_block_count(whole, most);
-#pragma omp parallel for schedule(static) num_threads(threads) if (tasks > 1)
+#pragma omp for schedule(static)
     for (i64 task = 0; task < tasks; task++) {
         box_block b = box_block_at(whole, most, task);
         multiply_block(m, b.start[0], b.size[0], b.start[1], b.size[1]);
     }
+}
+
+void FN(matmul_run)(const matmul *m, int threads) {
+    if ((double)m->rows * (double)m->columns * (double)m->depth < WORK_FOR_A_THREAD) threads = 1;
+#pragma omp parallel num_threads(threads)
+    FN(matmul_together)(m);
 }

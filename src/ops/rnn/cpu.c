@@ -1,0 +1,116 @@
+/* Recurrent networks on a CPU: planning, and the parallel region. cpu.h describes the scheme. */
+#include "ops/rnn/cpu.h"
+
+#include "blocks/cpu/product.h"
+#include <math.h>
+
+enum { FLOPS_FOR_A_THREAD = 1 << 18 };
+
+static bool recurs(const rnn_problem *p) { return p->pass != RNN_BACKWARD_WEIGHTS; }
+
+/* ---- The workspace ---- */
+
+static i64 take(i64 *used, i64 count, i64 unit) {
+    i64 start = *used;
+    *used += round_up(count, unit);
+    return start;
+}
+
+static void lay_out_floats(const rnn_problem *p, rnn_cpu_layout *l) {
+    bool forward = rnn_is_forward(p);
+    l->stage[RNN_CPU_RECURRENT] =
+        forward ? (rnn_cpu_stage){p->gates, p->hidden, p->width} : (rnn_cpu_stage){1, p->width, p->gates * p->hidden};
+    if (p->projects)
+        l->stage[RNN_CPU_PROJECTION] =
+            forward ? (rnn_cpu_stage){1, p->width, p->hidden} : (rnn_cpu_stage){1, p->hidden, p->width};
+    for (int i = 0; i < RNN_CPU_STAGES; i++) {
+        rnn_cpu_stage s = l->stage[i];
+        l->packed_at[i] = take(&l->direction_floats, s.gates * round_up(s.units, RNN_CPU_LINE) * s.depth, RNN_CPU_LINE);
+    }
+    l->bias_at = take(&l->direction_floats, 4 * round_up(p->hidden, RNN_CPU_LINE), RNN_CPU_LINE);
+
+    for (int i = 0; i < 2; i++) l->left_at[i] = take(&l->state_floats, l->stage[RNN_CPU_RECURRENT].depth, RNN_CPU_LINE);
+    l->cell_at = take(&l->state_floats, p->cell == KILN_RNN_LSTM ? p->hidden : 0, RNN_CPU_LINE);
+    l->middle_at = take(&l->state_floats, l->stage[RNN_CPU_PROJECTION].depth, RNN_CPU_LINE);
+    l->carry_at = take(&l->state_floats, forward ? 0 : p->width, RNN_CPU_LINE);
+    l->state_floats |= RNN_CPU_LINE; /* an odd number of lines spreads the sequences over the cache's sets */
+}
+
+static rnn_cpu_layout lay_out(const rnn_problem *p, rnn_cpu_split split) {
+    rnn_cpu_layout l = {split, .bytes = (i64)rnn_walk_bytes(p)};
+    if (recurs(p)) lay_out_floats(p, &l);
+    const i64 f32 = sizeof(float), unit = WORKSPACE_ALIGNMENT;
+    l.starts = take(&l.bytes, p->layout == KILN_RNN_PACKED ? p->steps * (i64)sizeof(i64) : 0, unit);
+    l.legs = take(&l.bytes, p->directions * split.runs * split.shares * (i64)sizeof(relay_leg), unit);
+    l.directions = take(&l.bytes, p->directions * l.direction_floats * f32, unit);
+    l.states = take(&l.bytes, p->directions * p->batch * l.state_floats * f32, unit);
+    return l;
+}
+
+/* ---- Planning ---- */
+
+/* A thread's time for one step of one strand. */
+static double step_seconds(const rnn_problem *p, const rnn_cpu_layout *l) {
+    const kiln_device *device = p->base.device;
+    const double near_rate = 60e9, far_rate = 12e9, meeting = 0.3e-6; /* bytes a second: a core's cache, and beyond */
+    double sequences = (double)ceil_div(p->batch, l->split.runs), seconds = 0, weights = 0;
+    for (const rnn_cpu_stage *s = l->stage; s < l->stage + RNN_CPU_STAGES && s->units; s++) {
+        weights += (double)(s->gates * round_up(ceil_div(s->units, l->split.shares), RNN_CPU_LINE) * s->depth);
+        if (l->split.shares > 1) seconds += meeting + sequences * (double)s->depth * sizeof(float) / far_rate;
+    }
+    double bytes = weights * sizeof(float), far = fmax(bytes - 0.7 * (double)device->cpu.l2_bytes, 0);
+    double multiplying = 2 * sequences * weights / ISA_PICK(device, product_kernel)->flops;
+    return seconds + fmax(multiplying, bytes / near_rate) + far / far_rate;
+}
+
+static void offer_split(const rnn_problem *p, rnn_cpu_split split, proposals *out) {
+    rnn_cpu_layout l = lay_out(p, split);
+    double seconds = p->base.flops / ISA_PICK(p->base.device, product_kernel)->flops / split.threads;
+    if (split.runs) {
+        i64 strands = ceil_div(p->directions * split.runs, split.threads / split.shares);
+        seconds = seconds / 2 + (double)(p->layers * strands * p->steps) * step_seconds(p, &l);
+    }
+    offer(out, &split, sizeof split, seconds, (size_t)l.bytes, "crew=%d", split.shares);
+}
+
+/* As few runs of sequences as will do, and then enough more that every crew gets as many strands. */
+static i64 count_runs(const rnn_problem *p, i64 crews) {
+    i64 runs = round_up(ceil_div(p->batch, RNN_CPU_SEQUENCES), crews / gcd_of(crews, p->directions));
+    return recurs(p) ? min_of(runs, p->batch) : 0;
+}
+
+static void propose(const problem *base, proposals *out) {
+    const rnn_problem *p = as_rnn(base);
+    int threads = (int)fmin(fmax(base->flops / FLOPS_FOR_A_THREAD, 1), base->threads);
+    i64 most_shares = recurs(p) ? min_of(threads, ceil_div(max_of(p->hidden, p->width), RNN_CPU_LINE)) : 1;
+    for (int shares = 1; shares <= most_shares; shares++) {
+        bool power_of_two = !(shares & (shares - 1));
+        if (power_of_two || threads % shares == 0 || shares == most_shares)
+            offer_split(p, (rnn_cpu_split){count_runs(p, threads / shares), shares, threads}, out);
+    }
+}
+
+static kiln_status build(kiln_plan *plan) {
+    *(rnn_cpu_layout *)plan->state = lay_out(as_rnn(plan->problem), *(const rnn_cpu_split *)plan->candidate.config);
+    return KILN_OK;
+}
+
+static kiln_status run(const kiln_plan *plan, const call *c) {
+    const rnn_problem *p = as_rnn(plan->problem);
+    const rnn_cpu_layout *l = plan->state;
+    i64 *starts = p->layout == KILN_RNN_PACKED && p->steps ? (i64 *)(c->workspace + l->starts) : NULL;
+    if (starts) rnn_fill_starts(p, c, starts);
+    rnn_job job = {
+        ISA_PICK(p->base.device, rnn_cpu_engine), plan, c, {p->steps, p->batch, c->data[RNN_LENGTHS], starts}};
+#pragma omp parallel num_threads(l->split.threads)
+    (void)rnn_walk(&job); /* no piece can fail */
+    return KILN_OK;
+}
+
+const solver rnn_cpu = {.name = "rnn.cpu",
+                        .family = &rnn_family,
+                        .kind = DEVICE_CPU,
+                        .propose = propose,
+                        .state_size = sizeof(rnn_cpu_layout),
+                        .build = build,
+                        .run = run};
