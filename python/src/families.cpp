@@ -5,6 +5,13 @@
 
 #define PROBLEM(type, ...) LAYOUT(type, FIELD(op), __VA_ARGS__)
 #define ARGS(type, ...) LAYOUT(type, FIELD(workspace), FIELD(workspace_bytes), __VA_ARGS__)
+#define ATTENTION_TENSORS                                                                                              \
+    FIELD(q), FIELD(k), FIELD(v), FIELD(o), FIELD(mask), FIELD(bias), FIELD(sinks), FIELD(query_lengths),              \
+        FIELD(key_lengths), FIELD(block_table), FIELD(lse), FIELD(row_max), FIELD(row_factor), FIELD(d_o), FIELD(dq),  \
+        FIELD(dk), FIELD(dv), FIELD(dbias), FIELD(dsinks)
+#define GQA_TENSORS                                                                                                    \
+    FIELD(q), FIELD(k), FIELD(v), FIELD(k_cache), FIELD(v_cache), FIELD(o), FIELD(seqlens_k), FIELD(block_table),      \
+        FIELD(bias), FIELD(sinks), FIELD(cos), FIELD(sin), FIELD(positions)
 
 const Family &family_of(uint32_t op) {
     static const Family families[] = {
@@ -17,6 +24,20 @@ const Family &family_of(uint32_t op) {
          ARGS(kiln_activation_args, FIELD(x), FIELD(y), FIELD(dy), FIELD(dx), SCALAR(alpha), SCALAR(beta))},
         {KILN_BIAS_FORWARD, PROBLEM(kiln_bias, FIELD(x), FIELD(y), FIELD(bias)),
          ARGS(kiln_bias_args, FIELD(x), FIELD(bias), FIELD(y), FIELD(dy), FIELD(dbias), SCALAR(alpha), SCALAR(beta))},
+        {KILN_ATTENTION_FORWARD,
+         PROBLEM(kiln_attention, ATTENTION_TENSORS, FIELD(scale), FIELD(softcap), FIELD(window), FIELD(causal),
+                 FIELD(dropout), FIELD(flags)),
+         ARGS(kiln_attention_args, ATTENTION_TENSORS, FIELD(seed), FIELD(offset), FIELD(dropout), FIELD(descale_q),
+              FIELD(descale_k), FIELD(descale_v), FIELD(scale_s), FIELD(descale_s), FIELD(scale_o), FIELD(descale_o),
+              FIELD(descale_do), FIELD(scale_ds), FIELD(descale_ds), FIELD(scale_dq), FIELD(scale_dk), FIELD(scale_dv),
+              FIELD(amax_s), FIELD(amax_o), FIELD(amax_ds), FIELD(amax_dq), FIELD(amax_dk), FIELD(amax_dv))},
+        {KILN_ATTENTION_MERGE, PROBLEM(kiln_attention_merge, FIELD(part_o), FIELD(part_lse), FIELD(o), FIELD(lse)),
+         ARGS(kiln_attention_merge_args, FIELD(part_o), FIELD(part_lse), FIELD(o), FIELD(lse))},
+        {KILN_GQA, PROBLEM(kiln_gqa, GQA_TENSORS, FIELD(scale), FIELD(softcap), FIELD(window), FIELD(interleaved)),
+         ARGS(kiln_gqa_args, GQA_TENSORS)},
+        {KILN_GQA_SOFTMAX,
+         PROBLEM(kiln_gqa_softmax, FIELD(x), FIELD(y), FIELD(seqlens_k), FIELD(window), FIELD(chunked)),
+         ARGS(kiln_gqa_softmax_args, FIELD(x), FIELD(y), FIELD(seqlens_k))},
     };
     for (const Family &family : families)
         if (op >> 8 == family.first_op >> 8) return family;
@@ -40,4 +61,8 @@ void bind_families(nb::module_ &m) {
     CONSTANT(GELU_TANH), CONSTANT(SILU), CONSTANT(TANH);
 
     CONSTANT(BIAS_FORWARD), CONSTANT(BIAS_BACKWARD);
+
+    CONSTANT(ATTENTION_FORWARD), CONSTANT(ATTENTION_BACKWARD), CONSTANT(ATTENTION_MERGE), CONSTANT(GQA);
+    CONSTANT(GQA_SOFTMAX), CONSTANT(NOT_CAUSAL), CONSTANT(CAUSAL_FIRST), CONSTANT(CAUSAL_LAST);
+    CONSTANT(ATTENTION_SCALED), CONSTANT(ATTENTION_DEVICE_DROPOUT), CONSTANT(ATTENTION_SCALE_AS_GIVEN);
 }

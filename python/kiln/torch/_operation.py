@@ -28,6 +28,12 @@ _TYPES = {
     torch.float64: _core.F64,
     torch.int8: _core.I8,
     torch.int32: _core.I32,
+    torch.float8_e4m3fn: _core.F8_E4M3,
+    torch.float8_e5m2: _core.F8_E5M2,
+    torch.float8_e4m3fnuz: _core.F8_E4M3_FNUZ,
+    torch.float8_e5m2fnuz: _core.F8_E5M2_FNUZ,
+    torch.bool: _core.BOOL,
+    torch.int64: _core.I64,
 }
 
 
