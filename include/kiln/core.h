@@ -51,6 +51,8 @@ typedef enum {
     KILN_F8_E5M2_FNUZ = 10,
     KILN_BOOL = 11, /* one byte; all but 0 is true */
     KILN_I64 = 12,
+    KILN_U8 = 13,
+    KILN_U16 = 14,
 } kiln_type;
 
 enum { KILN_MAX_RANK = 8 };

@@ -20,6 +20,8 @@ static const struct {
     [KILN_F8_E5M2_FNUZ] = {"e5m2fnuz", 1, false, 1e-1, 0x1p-17},
     [KILN_BOOL] = {"bool", 1, true},
     [KILN_I64] = {"i64", 8, true},
+    [KILN_U8] = {"u8", 1, true},
+    [KILN_U16] = {"u16", 2, true},
 };
 
 static u32 known(u32 type) { return type < (u32)COUNT(types) ? type : 0; }
@@ -48,6 +50,8 @@ double number_load(u32 type, const void *base, i64 index) {
     case KILN_F8_E5M2_FNUZ: return fp8_to_f32(((const u8 *)base)[index], fp8_format_of(type));
     case KILN_BOOL: return ((const u8 *)base)[index] != 0;
     case KILN_I64: return (double)((const i64 *)base)[index];
+    case KILN_U8: return ((const u8 *)base)[index];
+    case KILN_U16: return ((const u16 *)base)[index];
     }
     return NAN;
 }
@@ -77,5 +81,7 @@ void number_store(u32 type, void *base, i64 index, double value) {
     case KILN_F8_E5M2_FNUZ: ((u8 *)base)[index] = (u8)fp8_from_f32((float)value, fp8_format_of(type)); break;
     case KILN_BOOL: ((u8 *)base)[index] = value != 0; break;
     case KILN_I64: ((i64 *)base)[index] = (i64)saturate(value, -0x1p63, nextafter(0x1p63, 0)); break;
+    case KILN_U8: ((u8 *)base)[index] = (u8)saturate(value, 0, UINT8_MAX); break;
+    case KILN_U16: ((u16 *)base)[index] = (u16)saturate(value, 0, UINT16_MAX); break;
     }
 }

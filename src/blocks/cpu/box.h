@@ -68,4 +68,6 @@ ISA_DECLARE(const box_kernels, box_kernels);
 void FN(box_load)(float *buffer, const void *tensor, const box *b);
 void FN(box_add)(float *buffer, const void *tensor, const box *b, float scale);
 void FN(box_store)(const float *buffer, void *tensor, const box *b);
+/* tensor = alpha buffer + beta tensor, where the box lies within the buffer's first `count` floats. Spoils those. */
+void FN(box_blend)(float *buffer, i64 count, void *tensor, const box *b, float alpha, float beta);
 #endif

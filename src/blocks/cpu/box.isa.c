@@ -187,6 +187,13 @@ void FN(box_add)(float *buffer, const void *tensor, const box *b, float scale) {
 
 void FN(box_store)(const float *buffer, void *tensor, const box *b) { move(STORE, (float *)buffer, tensor, b, 1); }
 
+void FN(box_blend)(float *buffer, i64 count, void *tensor, const box *b, float alpha, float beta) {
+    for (i64 i = 0; alpha != 1 && i < count; i += LANES)
+        vec_store_n(buffer + i, alpha * vec_load_n(buffer + i, count - i), count - i);
+    if (beta != 0) FN(box_add)(buffer, tensor, b, beta);
+    FN(box_store)(buffer, tensor, b);
+}
+
 static double cycles(const box *b, bool store) {
     route r;
     if (!find_route(b, store ? STORE : LOAD, &r)) return 0;

@@ -42,3 +42,5 @@ static inline bool patch_is_plain(const walk *w, const patch *p, int which) {
 /* Gives the array: in `data` if it is plain there, or else in the buffer. */
 const float *FN(patch_load)(const walk *w, const patch *p, int which, const void *data, patch_buffer *buffer);
 void FN(patch_store)(const walk *w, const patch *p, int which, void *data, const float *values);
+/* data = alpha values + beta data. Spoils the values. */
+void FN(patch_blend)(const walk *w, const patch *p, int which, void *data, float *values, float alpha, float beta);

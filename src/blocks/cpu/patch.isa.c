@@ -56,3 +56,8 @@ void FN(patch_store)(const walk *w, const patch *p, int which, void *data, const
     box b = box_of(w, p, which);
     FN(box_store)(values, data, &b);
 }
+
+void FN(patch_blend)(const walk *w, const patch *p, int which, void *data, float *values, float alpha, float beta) {
+    box b = box_of(w, p, which);
+    FN(box_blend)(values, p->columns * p->rows, data, &b, alpha, beta);
+}
