@@ -20,6 +20,13 @@ const Family &family_of(uint32_t op) {
                  FIELD(output_pad), FIELD(groups), FIELD(transposed), FIELD(bias), FIELD(residual), FIELD(function)),
          ARGS(kiln_conv_args, FIELD(x), FIELD(w), FIELD(y), FIELD(bias), FIELD(dy), FIELD(dx), FIELD(dw),
               FIELD(residual), FIELD(packed_w), SCALAR(alpha), SCALAR(beta), SCALAR(gamma))},
+        {KILN_RNN_FORWARD,
+         PROBLEM(kiln_rnn, FIELD(cell), FIELD(gate_order), FIELD(layout), FIELD(layers), FIELD(directions), FIELD(bias),
+                 FIELD(skip_input), FIELD(keep_padding), FIELD(hidden), FIELD(projection), FIELD(steps), FIELD(batch),
+                 FIELD(dropout), FIELD(x), FIELD(y), FIELD(hx), FIELD(cx), FIELD(hy), FIELD(cy)),
+         ARGS(kiln_rnn_args, FIELD(reserve), FIELD(reserve_bytes), FIELD(lengths), FIELD(w), FIELD(weights), FIELD(x),
+              FIELD(hx), FIELD(cx), FIELD(y), FIELD(hy), FIELD(cy), FIELD(dy), FIELD(dhy), FIELD(dcy), FIELD(dx),
+              FIELD(dhx), FIELD(dcx), FIELD(dw), FIELD(dweights), FIELD(seed), FIELD(device_seed), FIELD(padding))},
         {KILN_ACTIVATION_FORWARD, PROBLEM(kiln_activation, FIELD(function), FIELD(x), FIELD(y), FIELD(dy), FIELD(dx)),
          ARGS(kiln_activation_args, FIELD(x), FIELD(y), FIELD(dy), FIELD(dx), SCALAR(alpha), SCALAR(beta))},
         {KILN_BIAS_FORWARD, PROBLEM(kiln_bias, FIELD(x), FIELD(y), FIELD(bias)),
@@ -51,9 +58,21 @@ static std::vector<int64_t> conv_output_shape(const Problem &problem) {
     return {y.shape, y.shape + y.rank};
 }
 
+static uint64_t rnn_reserve_bytes(const Problem &problem) {
+    if (problem.family != &family_of(KILN_RNN_FORWARD)) throw nb::value_error("the problem is no recurrent network");
+    kiln_rnn_sizes sizes = {sizeof sizes};
+    check(kiln_rnn_size(reinterpret_cast<const kiln_rnn *>(problem.record.words.data()), &sizes));
+    return sizes.reserve_bytes;
+}
+
 void bind_families(nb::module_ &m) {
     CONSTANT(CONV_FORWARD), CONSTANT(CONV_BACKWARD_DATA), CONSTANT(CONV_BACKWARD_WEIGHTS);
     m.def("conv_output_shape", conv_output_shape);
+
+    CONSTANT(RNN_FORWARD), CONSTANT(RNN_FORWARD_TRAINING), CONSTANT(RNN_BACKWARD_DATA), CONSTANT(RNN_BACKWARD_WEIGHTS);
+    CONSTANT(RNN_RELU), CONSTANT(RNN_TANH), CONSTANT(RNN_LSTM), CONSTANT(RNN_GRU), CONSTANT(RNN_MIOPEN_ORDER);
+    CONSTANT(RNN_EQUAL), CONSTANT(RNN_PADDED), CONSTANT(RNN_PACKED);
+    m.def("rnn_reserve_bytes", rnn_reserve_bytes);
 
     CONSTANT(ACTIVATION_FORWARD), CONSTANT(ACTIVATION_BACKWARD);
     CONSTANT(IDENTITY), CONSTANT(SIGMOID), CONSTANT(SCALED_TANH), CONSTANT(RELU), CONSTANT(SOFTPLUS), CONSTANT(ABS);

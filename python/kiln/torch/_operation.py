@@ -118,11 +118,13 @@ class Operation:
             plan = self._plans[key] = _core.Plan(open_device(device), self.problem, options)
         return plan
 
-    def run(self, device: torch.device, tensors: dict[str, Tensor | None], **others: object) -> None:
-        """Executes on the device's current stream. Tensors and other arguments go by their names in the C struct."""
+    def run(
+        self, device: torch.device, tensors: dict[str, Tensor | None], low_bits: int = 0, /, **others: object
+    ) -> None:
+        """Executes on the device's current stream. Tensors and other arguments go by their names in the C struct.
+        `low_bits` has the bits of any device addresses that are among the others."""
         if torch._C._is_tracing() or torch._C._get_dispatch_mode(_FX_TRACER) is not None:
             raise NotImplementedError("kiln cannot be traced: the trace would allocate its result but never compute it")
-        low_bits = 0
         for name, tensor in tensors.items():
             if tensor is None:
                 continue
