@@ -7,6 +7,7 @@
 
 #include <miopen/api/activation.h>
 #include <miopen/api/convolution.h>
+#include <miopen/api/dropout.h>
 #include <miopen/api/find.h>
 #include <miopen/api/handle.h>
 #include <miopen/api/immediate.h>
