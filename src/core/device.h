@@ -14,6 +14,8 @@ typedef struct kernel kernel;
 typedef struct {
     i64 blocks;
     int threads, shared_bytes;
+    int cluster;      /* if above 1, this many neighbouring blocks run at once and reach each other's shared memory */
+    bool cooperative; /* all blocks run at once, and so may wait for each other */
 } launch_shape;
 
 /* Queues one repetition of some work on a stream. */
@@ -38,6 +40,8 @@ typedef struct {
     kiln_status (*load)(kiln_device *device, const text *binary, kernel *k);
     void (*unload)(kiln_device *device, kernel *k);
     kiln_status (*launch)(const kernel *k, launch_shape shape, const void *args, void *stream);
+    /* How many blocks of a launch can run at once. May be NULL. */
+    kiln_status (*count_resident)(const kernel *k, launch_shape shape, i64 *blocks);
 } backend;
 
 struct kiln_device {
@@ -59,6 +63,8 @@ struct kiln_device {
         int wave;            /* lanes that run in step */
         int shared_bytes;    /* the most that one block may have */
         int capability;      /* NVIDIA's, as 90 for Hopper; 0 for any other GPU */
+        int cluster;         /* the most blocks in a cluster; 0 if it has no clusters */
+        bool cooperative;    /* it takes cooperative launches */
         bool matrix_unit;    /* tile.cuh multiplies on one, rather than by plain FMA */
         double matrix_flops; /* rough rates for cost models: f16 products through tile.cuh, */
         double vector_flops; /* plain f32 arithmetic, */

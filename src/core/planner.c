@@ -86,6 +86,13 @@ static kiln_status rank(kiln_device *device, const void *description, const kiln
     return KILN_OK;
 }
 
+/* Whether a device has room for a kernel may only show once that is compiled. */
+static kiln_status build_best(const problem *p, const candidate_list *list, kiln_plan **plan) {
+    kiln_status status = KILN_UNSUPPORTED;
+    for (int i = 0; i < list->count && status == KILN_UNSUPPORTED; i++) status = plan_build(p, &list->items[i], plan);
+    return status;
+}
+
 kiln_status kiln_plan_create(kiln_device *device, const void *description, const kiln_plan_options *options,
                              kiln_plan **plan) {
     if (!plan) return bad_argument("kiln_plan_create: the place for the plan is NULL");
@@ -93,8 +100,8 @@ kiln_status kiln_plan_create(kiln_device *device, const void *description, const
     problem *p = NULL;
     candidate_list list = {0};
     kiln_status status = rank(device, description, options, false, &p, &list);
-    if (!status) status = plan_build(p, &list.items[0], plan);
-    if (!status) log_line("planned %s", list.items[0].choice.text);
+    if (!status) status = build_best(p, &list, plan);
+    if (!status) log_line("planned %s", kiln_plan_describe(*plan));
     free(list.items);
     free(p);
     return status;

@@ -7,6 +7,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* The driver's CUlaunchAttribute and CUlaunchConfig. */
+typedef struct {
+    int id;
+    _Alignas(8) unsigned value[16];
+} launch_attribute;
+
+typedef struct {
+    unsigned blocks[3], threads[3], shared_bytes;
+    void *stream;
+    const launch_attribute *attributes;
+    unsigned attribute_count;
+} launch_config;
+
 /* Handles and device addresses are all passed as pointers. */
 #define CUDA_FUNCTIONS(FUNCTION)                                                                                       \
     FUNCTION(cuInit, unsigned)                                                                                         \
@@ -43,8 +56,9 @@
     FUNCTION(cuModuleUnload, void *)                                                                                   \
     FUNCTION(cuModuleGetFunction, void **, void *, const char *)                                                       \
     FUNCTION(cuFuncSetAttribute, void *, int, int)                                                                     \
-    FUNCTION(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,     \
-             const void **, void **)
+    FUNCTION(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                                  \
+    FUNCTION(cuOccupancyMaxActiveClusters, int *, void *, const launch_config *)                                       \
+    FUNCTION(cuLaunchKernelEx, const launch_config *, void *, const void **, void **)
 
 enum { ERROR_OUT_OF_MEMORY = 2 };
 enum {
@@ -55,9 +69,11 @@ enum {
     DEVICE_MAJOR = 75,
     DEVICE_MINOR = 76,
     DEVICE_READS_PAGEABLE_MEMORY = 88,
+    DEVICE_COOPERATIVE_LAUNCH = 95,
     DEVICE_SHARED_BYTES = 97,
 };
-enum { FUNCTION_SHARED_BYTES = 8, POINTER_MEMORY_TYPE = 2 };
+enum { FUNCTION_SHARED_BYTES = 8, FUNCTION_LARGE_CLUSTERS = 14, POINTER_MEMORY_TYPE = 2 };
+enum { LAUNCH_COOPERATIVE = 2, LAUNCH_CLUSTER = 4 };
 enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1, EVENT_RECORD_IN_GRAPH = 1 };
 enum { OLDEST_CAPABILITY = 75 };
 
@@ -150,6 +166,7 @@ static kiln_status cuda_open(kiln_device *device, int index) {
     device->memory_bytes = memory_bytes;
     device->units = attribute(s, DEVICE_MULTIPROCESSORS);
     device->gpu.shared_bytes = attribute(s, DEVICE_SHARED_BYTES);
+    device->gpu.cooperative = attribute(s, DEVICE_COOPERATIVE_LAUNCH);
     describe_speed(device, s);
     s->reads_host_memory = attribute(s, DEVICE_READS_PAGEABLE_MEMORY);
     return CUDA(cuDevicePrimaryCtxRetain, &s->context, s->handle);
@@ -243,6 +260,7 @@ static kiln_status cuda_load(kiln_device *device, const text *binary, kernel *k)
         return leave(failure(status, "%s; the driver must be as new as %s", kiln_last_error(), device->compiler));
     status = CUDA(cuModuleGetFunction, &k->function, k->module, k->entry);
     if (!status) status = CUDA(cuFuncSetAttribute, k->function, FUNCTION_SHARED_BYTES, device->gpu.shared_bytes);
+    if (!status && device->gpu.cluster > 8) status = CUDA(cuFuncSetAttribute, k->function, FUNCTION_LARGE_CLUSTERS, 1);
     if (status) cuda.cuModuleUnload(k->module);
     return leave(status);
 }
@@ -254,10 +272,35 @@ static void cuda_unload(kiln_device *device, kernel *k) {
     leave(KILN_OK);
 }
 
+static launch_config config_of(launch_shape shape, void *stream, launch_attribute attributes[2]) {
+    unsigned count = 0;
+    if (shape.cluster > 1) attributes[count++] = (launch_attribute){LAUNCH_CLUSTER, {(unsigned)shape.cluster, 1, 1}};
+    if (shape.cooperative) attributes[count++] = (launch_attribute){LAUNCH_COOPERATIVE, {1}};
+    return (launch_config){{(unsigned)shape.blocks, 1, 1},
+                           {(unsigned)shape.threads, 1, 1},
+                           (unsigned)shape.shared_bytes,
+                           stream,
+                           attributes,
+                           count};
+}
+
 static kiln_status cuda_launch(const kernel *k, launch_shape shape, const void *args, void *stream) {
+    launch_attribute attributes[2];
+    launch_config config = config_of(shape, stream, attributes);
     TRY(enter(k->device));
-    return leave(CUDA(cuLaunchKernel, k->function, (unsigned)shape.blocks, 1, 1, (unsigned)shape.threads, 1, 1,
-                      (unsigned)shape.shared_bytes, stream, &args, NULL));
+    return leave(CUDA(cuLaunchKernelEx, &config, k->function, &args, NULL));
+}
+
+static kiln_status cuda_count_resident(const kernel *k, launch_shape shape, i64 *blocks) {
+    launch_attribute attributes[2];
+    launch_config config = config_of(shape, NULL, attributes);
+    int count = 0;
+    TRY(enter(k->device));
+    kiln_status status = shape.cluster > 1 ? CUDA(cuOccupancyMaxActiveClusters, &count, k->function, &config)
+                                           : CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, k->function,
+                                                  shape.threads, config.shared_bytes);
+    *blocks = (i64)count * (shape.cluster > 1 ? shape.cluster : k->device->units);
+    return leave(status);
 }
 
 const backend cuda_backend = {.name = "cuda",
@@ -272,4 +315,5 @@ const backend cuda_backend = {.name = "cuda",
                               .compile = nvrtc_compile,
                               .load = cuda_load,
                               .unload = cuda_unload,
-                              .launch = cuda_launch};
+                              .launch = cuda_launch,
+                              .count_resident = cuda_count_resident};

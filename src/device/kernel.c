@@ -147,6 +147,15 @@ kiln_status kernel_launch(const kernel *k, launch_shape shape, const void *args,
     return k->device->backend->launch(k, shape, args, stream);
 }
 
+kiln_status kernel_check_room(const kernel *k, launch_shape shape) {
+    i64 together = shape.cooperative ? shape.blocks : shape.cluster, resident;
+    if (together <= 1 || !k->device->backend->count_resident) return KILN_OK;
+    TRY(k->device->backend->count_resident(k, shape, &resident));
+    if (resident >= together) return KILN_OK;
+    return failure(KILN_UNSUPPORTED, "%s needs %" PRId64 " blocks at once, and %s has room for %" PRId64, k->entry,
+                   together, k->device->name, resident);
+}
+
 void kernels_release(kiln_device *device) {
     for (kernel *k = device->gpu.kernels, *next; k; k = next) {
         next = k->next;

@@ -34,5 +34,8 @@ kiln_status kernel_get(kiln_device *device, const char *path, const char *entry,
 
 /* `args` points to the kernel's one parameter, a struct. A launch of no blocks does nothing. */
 kiln_status kernel_launch(const kernel *k, launch_shape shape, const void *args, void *stream);
+/* For a plan to call before it launches clusters or a cooperative grid: KILN_UNSUPPORTED if the blocks that must run
+ * together do not fit, as on a slice of a GPU. The planner then takes the next candidate. */
+kiln_status kernel_check_room(const kernel *k, launch_shape shape);
 
 void kernels_release(kiln_device *device);

@@ -12,6 +12,7 @@ static kiln_status compiler_open(kiln_device *device, int capability) {
     snprintf(device->name, sizeof device->name, "sm:%d", capability);
     snprintf(device->model, sizeof device->model, "compile-only GPU");
     device->units = 132;
+    device->gpu.cooperative = true;
     device->gpu.shared_bytes = (capability == 75 ? 64 : capability == 80 ? 163 : capability == 90 ? 227 : 99) << 10;
     device->gpu.matrix_flops = 575e12, device->gpu.vector_flops = 67e12, device->gpu.memory_rate = 2.85e12;
     return KILN_OK;

@@ -1,14 +1,15 @@
 /* The schedule is as hostile as a GPU's may be: each wave runs as far as it can before the next one starts, in an order
- * that changes from block to block, and an asynchronous copy spoils its target at once but lands only when waited for.
- */
+ * that changes from block to block, and so does each block; an asynchronous copy spoils its target at once but lands
+ * only when waited for. */
 #include "support/fibers.h"
 
+#include <stdbool.h>
 #include <string.h>
 #include <ucontext.h>
 
-enum { MOST_THREADS = 1024, STACK_BYTES = 64 << 10, MOST_COPIES = 1024 };
+enum { MOST_THREADS = 1024, MOST_FIBERS = 4096, STACK_BYTES = 64 << 10, MOST_COPIES = 1024 };
 
-typedef enum { FRESH, AT_EXCHANGE, AT_BARRIER, DONE } fiber_state;
+typedef enum { FRESH, READY, POLLING, AT_EXCHANGE, AT_BARRIER, AT_CLUSTER_BARRIER, DONE } fiber_state;
 
 typedef struct {
     void *to;
@@ -24,17 +25,15 @@ typedef struct {
     _Alignas(64) char stack[STACK_BYTES];
 } fiber;
 
-static fiber fibers[MOST_THREADS];
-static sim_slot slots[2][MOST_THREADS]; /* a lane may fill its next slot while slower lanes still read the last */
+static fiber fibers[MOST_FIBERS];
+static sim_slot slots[2][MOST_FIBERS]; /* a lane may fill its next slot while slower lanes still read the last */
 static void *scheduler[5];
-static struct {
-    void (*entry)(const void *);
-    const void *args;
-    int wave;
-    const char *trouble;
-} block;
+static sim_team team;
+static int current; /* rank * threads + thread */
+static const char *trouble;
+static bool moved; /* some fiber has passed an exchange or a barrier */
 
-static fiber *me(void) { return &fibers[fibers_machine.thread]; }
+static fiber *me(void) { return &fibers[current]; }
 __attribute__((noinline)) static void jump(void **to) { __builtin_longjmp(to, 1); }
 
 __attribute__((noinline)) static void pause_as(fiber_state state) {
@@ -43,7 +42,7 @@ __attribute__((noinline)) static void pause_as(fiber_state state) {
 }
 
 static void fiber_main(void) {
-    block.entry(block.args);
+    team.entry(team.args);
     pause_as(DONE);
 }
 
@@ -55,25 +54,29 @@ static void start(fiber *f) {
     setcontext(&context);
 }
 
-__attribute__((noinline)) static void resume(int thread) {
-    fibers_machine.thread = thread;
+__attribute__((noinline)) static void resume(int index) {
+    current = index;
+    fibers_machine.thread = index % team.threads;
     if (__builtin_setjmp(scheduler)) return;
     if (me()->state == FRESH) start(me());
     jump(me()->resume);
 }
 
 static void block_barrier(void) { pause_as(AT_BARRIER); }
-static sim_slot *my_slot(void) { return &slots[me()->exchanges % 2][fibers_machine.thread]; }
+static void cluster_barrier(void) { pause_as(AT_CLUSTER_BARRIER); }
+static void poll(void) { pause_as(POLLING); }
+static char *shared_of(int rank) { return team.shared[rank]; }
+static sim_slot *my_slot(void) { return &slots[me()->exchanges % 2][current]; }
 
 static const sim_slot *exchange(void) {
     pause_as(AT_EXCHANGE);
-    return &slots[me()->exchanges++ % 2][fibers_machine.thread - fibers_machine.thread % block.wave];
+    return &slots[me()->exchanges++ % 2][current - current % team.wave];
 }
 
 static void copy_async(void *to, const void *from, int bytes) {
     fiber *f = me();
-    if (((size_t)to | (size_t)from) % (size_t)bytes) block.trouble = "an asynchronous copy is misaligned";
-    if (f->copies - f->first_copy == MOST_COPIES) block.trouble = "a thread has too many copies in flight";
+    if (((size_t)to | (size_t)from) % (size_t)bytes) trouble = "an asynchronous copy is misaligned";
+    if (f->copies - f->first_copy == MOST_COPIES) trouble = "a thread has too many copies in flight";
     memset(to, 0xff, (size_t)bytes);
     f->copy[f->copies++ % MOST_COPIES] = (late_copy){to, from, bytes, f->groups};
 }
@@ -94,34 +97,61 @@ sim_machine fibers_machine = {.block_barrier = block_barrier,
                               .exchange = exchange,
                               .copy_async = copy_async,
                               .copy_commit = copy_commit,
-                              .copy_wait = copy_wait};
+                              .copy_wait = copy_wait,
+                              .poll = poll,
+                              .cluster_barrier = cluster_barrier,
+                              .shared_of = shared_of};
 
-/* Runs a wave until each of its lanes has ended or stands at the block's barrier, and counts the latter. */
-static int run_wave(int first, int backwards) {
-    for (;;) {
-        int exchanging = 0, waiting = 0;
-        for (int i = 0; i < block.wave; i++) {
-            int thread = first + (backwards ? block.wave - 1 - i : i);
-            if (fibers[thread].state != DONE) resume(thread);
-            exchanging += fibers[thread].state == AT_EXCHANGE;
-            waiting += fibers[thread].state == AT_BARRIER;
-        }
-        if (exchanging && exchanging < block.wave) block.trouble = "only some lanes of a wave reached an exchange";
-        if (!exchanging || block.trouble) return waiting;
-    }
+static int count_in(fiber_state state, int first, int count) {
+    int found = 0;
+    for (int i = first; i < first + count; i++) found += fibers[i].state == state;
+    return found;
 }
 
-const char *fibers_run_block(void (*entry)(const void *), const void *args, int threads, int wave) {
-    if (threads < 1 || threads > MOST_THREADS || threads % wave)
+/* Lets these fibers go on if each that has not ended stands at this kind of meeting. */
+static bool release(fiber_state state, int first, int count) {
+    int waiting = count_in(state, first, count);
+    if (!waiting || (waiting < count && waiting + count_in(DONE, first, count) < count)) return false;
+    if (state == AT_EXCHANGE && waiting < count) return false;
+    for (int i = first; i < first + count; i++)
+        if (fibers[i].state == state) fibers[i].state = READY;
+    return moved = true;
+}
+
+static void run_wave(int first, bool backwards) {
+    do {
+        for (int i = 0; i < team.wave; i++) {
+            int lane = first + (backwards ? team.wave - 1 - i : i);
+            if (fibers[lane].state <= POLLING) resume(lane);
+        }
+    } while (!trouble && release(AT_EXCHANGE, first, team.wave));
+    if (count_in(AT_EXCHANGE, first, team.wave) && !count_in(POLLING, first, team.wave))
+        trouble = "only some lanes of a wave reached an exchange";
+}
+
+static void run_block(int rank) {
+    fibers_machine.block = team.first_block + rank;
+    fibers_machine.shared = team.shared[rank];
+    bool backwards = fibers_machine.block % 2;
+    do {
+        for (int i = 0; i < team.threads && !trouble; i += team.wave)
+            run_wave(rank * team.threads + (backwards ? team.threads - team.wave - i : i), backwards);
+    } while (!trouble && release(AT_BARRIER, rank * team.threads, team.threads));
+}
+
+const char *fibers_run(const sim_team *given) {
+    team = *given, trouble = NULL;
+    int count = team.blocks * team.threads;
+    if (team.threads < 1 || team.threads > MOST_THREADS || team.threads % team.wave)
         return "a block must be 1024 threads or fewer, in whole waves";
-    block.entry = entry, block.args = args, block.wave = wave, block.trouble = NULL;
-    for (fiber *f = fibers; f < fibers + threads; f++)
+    if (count > MOST_FIBERS) return "too many threads must run together";
+    for (fiber *f = fibers; f < fibers + count; f++)
         f->state = FRESH, f->exchanges = f->groups = f->first_copy = f->copies = 0;
-    int backwards = fibers_machine.block % 2;
-    for (int waiting = 1; waiting && !block.trouble;) {
-        waiting = 0;
-        for (int i = 0; i < threads && !block.trouble; i += wave)
-            waiting += run_wave(backwards ? threads - wave - i : i, backwards);
+    for (int idle = 0; !trouble && count_in(DONE, 0, count) < count; idle = moved ? 0 : idle + 1) {
+        if (idle > team.blocks) return "its threads wait for each other for ever";
+        moved = false;
+        for (int rank = team.blocks - 1; rank >= 0; rank--) run_block(rank);
+        release(AT_CLUSTER_BARRIER, 0, count);
     }
-    return block.trouble;
+    return trouble;
 }

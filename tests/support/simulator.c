@@ -29,7 +29,9 @@ static kiln_status simulator_open(kiln_device *device, int wave) {
     snprintf(device->model, sizeof device->model, "simulated GPU");
     snprintf(device->isa, sizeof device->isa, "sim%d", wave);
     snprintf(device->compiler, sizeof device->compiler, "c++");
-    device->units = 8;
+    device->units = SIM_MOST_TOGETHER;
+    device->gpu.cluster = wave == 32 ? 4 : 0;
+    device->gpu.cooperative = true;
     device->gpu.wave = wave;
     device->gpu.matrix_unit = wave == 32;
     device->gpu.shared_bytes = wave == 32 ? MOST_SHARED : 64 << 10;
@@ -111,23 +113,35 @@ static void simulator_unload(kiln_device *device, kernel *k) {
     dlclose(k->module);
 }
 
-/* Blocks run last to first, and each finds NaN in its shared memory and in a guard zone at either end. */
-static const char *run_blocks(const kernel *k, launch_shape shape, const void *args) {
-    static _Alignas(1024) char memory[SHARED_GUARD + MOST_SHARED + SHARED_GUARD], poison[SHARED_GUARD];
-    if (shape.shared_bytes > k->device->gpu.shared_bytes) return "it asks for more shared memory than there is";
+/* Each block finds NaN in its shared memory and in a guard zone at either end. */
+static const char *run_team(sim_team *team, size_t shared_bytes) {
+    static _Alignas(1024) char memory[SIM_MOST_TOGETHER][SHARED_GUARD + MOST_SHARED + SHARED_GUARD];
+    static char poison[SHARED_GUARD];
     memset(poison, 0xff, sizeof poison);
-    fibers_machine.shared = memory + SHARED_GUARD;
-    fibers_machine.blocks = (int)shape.blocks;
-    for (fibers_machine.block = fibers_machine.blocks - 1; fibers_machine.block >= 0; fibers_machine.block--) {
-        memset(memory, 0xff, (size_t)shape.shared_bytes + 2 * sizeof poison);
-        const char *trouble =
-            fibers_run_block((void (*)(const void *))k->function, args, shape.threads, k->device->gpu.wave);
-        if (trouble) return trouble;
-        if (memcmp(memory, poison, sizeof poison) != 0 ||
-            memcmp(fibers_machine.shared + shape.shared_bytes, poison, sizeof poison) != 0)
-            return "it wrote outside its shared memory";
+    for (int i = 0; i < team->blocks; i++) {
+        memset(memory[i], 0xff, shared_bytes + 2 * sizeof poison);
+        team->shared[i] = memory[i] + SHARED_GUARD;
     }
-    return NULL;
+    const char *trouble = fibers_run(team);
+    for (int i = 0; i < team->blocks && !trouble; i++)
+        if (memcmp(memory[i], poison, sizeof poison) != 0 ||
+            memcmp(team->shared[i] + shared_bytes, poison, sizeof poison) != 0)
+            trouble = "it wrote outside its shared memory";
+    return trouble;
+}
+
+/* Blocks run last to first. */
+static const char *run_blocks(const kernel *k, launch_shape shape, const void *args) {
+    int together = shape.cooperative ? (int)shape.blocks : (int)max_of(shape.cluster, 1);
+    if (shape.shared_bytes > k->device->gpu.shared_bytes) return "it asks for more shared memory than there is";
+    if (together > SIM_MOST_TOGETHER || shape.blocks % together) return "its blocks cannot run together as it asks";
+    sim_team team = {(void (*)(const void *))k->function, args, 0, together, shape.threads, k->device->gpu.wave};
+    fibers_machine.blocks = (int)shape.blocks;
+    const char *trouble = NULL;
+    for (team.first_block = (int)shape.blocks - together; team.first_block >= 0 && !trouble;
+         team.first_block -= together)
+        trouble = run_team(&team, (size_t)shape.shared_bytes);
+    return trouble;
 }
 
 static kiln_status simulator_launch(const kernel *k, launch_shape shape, const void *args, void *stream) {

@@ -57,6 +57,42 @@ DEVICE void copy_async(void *to, const void *from, int bytes, bool valid, bool) 
 #define copy_commit() sim->copy_commit()
 #define copy_wait(pending) sim->copy_wait(pending)
 
+DEVICE void counter_raise(u32 *counter) { ++*counter; }
+DEVICE void counter_wait(const u32 *counter, u32 target) {
+    while ((i32)(*counter - target) < 0) sim->poll();
+}
+
+struct sim_mailbox {
+    i32 awaited; /* bytes */
+    u16 expecting, round;
+};
+
+DEVICE void settle(sim_mailbox *box) {
+    if (box->expecting && !box->awaited) box->expecting = 0, box->round++;
+}
+
+DEVICE void cluster_barrier() { sim->cluster_barrier(); }
+DEVICE void mailbox_open(u64 *box) { *box = 0; }
+DEVICE void mailbox_expect(u64 *box, int bytes) {
+    sim_mailbox *mine = (sim_mailbox *)box;
+    if (mine->expecting++) __builtin_trap();
+    mine->awaited += bytes;
+    settle(mine);
+}
+
+DEVICE void mailbox_wait(u64 *box, u32 round) {
+    while (((sim_mailbox *)box)->round % 2 == round % 2) sim->poll();
+}
+
+DEVICE void mailbox_send(int rank, void *to, const u32 *words, u64 *box) {
+    i64 offset = sim->shared_of(rank) - sim->shared;
+    if ((size_t)to % 16) __builtin_trap();
+    __builtin_memcpy((char *)to + offset, words, 16);
+    sim_mailbox *theirs = (sim_mailbox *)((char *)box + offset);
+    theirs->awaited -= 16;
+    settle(theirs);
+}
+
 #if MATRIX_UNIT
 DEVICE void load_matrices(u32 *r, const void *row, bool transposed) {
     if ((size_t)row % 16) __builtin_trap();

@@ -163,6 +163,9 @@ DEVICE void read_run(sum_type *run, const sum_type *from) {
     }
 }
 
+/* A kernel that defines GEMM_OWN_STORE supplies this, and is handed the OUT_RUN sums from column n of row m on. */
+DEVICE void gemm_own_store(const gemm_args &args, const gemm_job &job, index_t m, index_t n, const sum_type *run);
+
 DEVICE void gemm_store(const gemm_args &args, const gemm_job &job, const wave_sums &sums) {
     sum_type *band = (sum_type *)shared_memory();
     sum_type *partial = (sum_type *)args.partial + job.split * args.partial_size +
@@ -192,8 +195,12 @@ DEVICE void gemm_store(const gemm_args &args, const gemm_job &job, const wave_su
                     continue;
                 sum_type run[OUT_RUN];
                 read_run(run, band + row * BAND_PITCH + col);
+#ifdef GEMM_OWN_STORE
+                gemm_own_store(args, job, m, job.n + col, run);
+#else
                 if (PARTIAL) store_words(partial + m * args.partial_pitch + job.n + col, (const u32 *)run, 4 * OUT_RUN);
                 else store_run(args, columns[c], m, run);
+#endif
             }
         }
     }

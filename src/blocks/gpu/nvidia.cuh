@@ -136,6 +136,54 @@ DEVICE void copy_async(void *to, const void *from, int bytes, bool valid, bool r
 #define copy_wait(pending)
 #endif
 
+/* ---- Blocks that wait for each other ---- */
+
+/* In a cooperative launch. What a thread wrote or saw before counter_raise is seen after a counter_wait that it helped
+ * to satisfy. The counter is in global memory, and may wrap around. */
+DEVICE void counter_raise(u32 *counter) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+DEVICE void counter_wait(const u32 *counter, u32 target) {
+    for (u32 seen = target - 1; (i32)(seen - target) < 0;)
+        asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+DEVICE void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+/* A mailbox is 8 bytes of shared memory that count what other blocks of the cluster send. One thread opens it before a
+ * cluster_barrier, and says for each round how many bytes to expect. Rounds count from 0. */
+DEVICE void mailbox_open(u64 *box) {
+    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(box))
+                 : "memory");
+}
+
+DEVICE void mailbox_expect(u64 *box, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(box)), "r"(bytes) : "memory");
+}
+
+DEVICE void mailbox_wait(u64 *box, u32 round) {
+    asm volatile(
+        "{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra again;}" ::"r"(
+            shared_address(box)),
+        "r"(round % 2)
+        : "memory");
+}
+
+/* Sends 16 bytes to the block of the cluster with this rank. `to` and `box` name the same places in this block. */
+DEVICE void mailbox_send(int rank, void *to, const u32 *words, u64 *box) {
+    u32 offset;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(offset) : "r"(shared_address(shared_memory())), "r"(rank));
+    offset -= shared_address(shared_memory());
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+            shared_address(to) + offset),
+        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(shared_address(box) + offset)
+        : "memory");
+}
+#endif
+
 /* ---- The matrix unit, for tile_mma.cuh ---- */
 
 #if MATRIX_UNIT
