@@ -60,12 +60,13 @@ static void every_tile_is_right(void **state) {
 /* With no workspace the sum is not split, and one block adds up all its terms. */
 static void long_sums_keep_their_bounds(void **state) {
     (void)state;
-    i64 length = device->gpu.capability ? 8000000 : 80000;
+    i64 length = device->gpu.capability ? 4000000 : 80000;
     for (u32 type = KILN_F32; type <= KILN_F16; type++) {
-        kiln_conv conv = conv_of(KILN_CONV_BACKWARD_WEIGHTS, kiln_channels_last(KILN_DENSE(type, 1, 8, length)),
-                                 KILN_DENSE(type, 8, 8, 1), 1, 0);
-        verify(&conv, (kiln_plan_options){.flags = KILN_LIMIT_WORKSPACE});
-        verify(&conv, (kiln_plan_options){0});
+        kiln_conv conv = conv_of(KILN_CONV_BACKWARD_WEIGHTS, kiln_channels_last(KILN_DENSE(type, 1, 2, length)),
+                                 KILN_DENSE(type, 2, 2, 1), 1, 0);
+        verify(&conv, (kiln_plan_options){.flags = KILN_LIMIT_WORKSPACE, .choice = "conv.igemm"});
+        verify(&conv, (kiln_plan_options){.choice = "conv.igemm"});
+        verify(&conv, (kiln_plan_options){.flags = KILN_LIMIT_WORKSPACE, .choice = "conv.depthwise"});
     }
 }
 

@@ -63,7 +63,7 @@ static int resident_blocks(const gemm *g, const kiln_device *device, gemm_tile t
     return (int)min_of(min_of(by_registers, 6), (device->gpu.shared_bytes + 1024) / (gemm_shared_bytes(t) + 1024));
 }
 
-/* ---- The cost model, in cycles of one unit. The constants were fitted to timings on an H100. ---- */
+/* ---- The cost model, in cycles of one unit. The constants were fitted to timings of convolutions on an H200. ---- */
 
 /* One step of one block, if the unit had nothing else to do. The busiest part of the unit sets the pace. */
 static double step_cycles(const gemm *g, const kiln_device *device, gemm_tile t) {
@@ -74,38 +74,38 @@ static double step_cycles(const gemm *g, const kiln_device *device, gemm_tile t)
     for (int i = GEMM_A; i <= GEMM_B; i++) {
         double runs = (double)runs_in_step(g, t, i), bytes = (double)extent_of(t, i) * t.k_bytes;
         double used = fmin(1, (double)gemm_size(g, i == GEMM_A ? GEMM_M : GEMM_N) / extent_of(t, i));
-        shared += fmax(bytes / 128 * g->access[i].waste, runs / 16);
-        issue += runs / 128 * (8 + 3 * __builtin_popcountll(g->view[i].bounds));
-        fetched += bytes * used * fmin(g->access[i].waste, 2) / (g->reused[i] ? 3 : 1);
+        shared += fmax(bytes / 128 * g->access[i].waste, runs / 8);
+        issue += runs / 128 * (28 + 5 * __builtin_popcountll(g->view[i].bounds));
+        fetched += bytes * used * fmin(g->access[i].waste, 3);
     }
-    fetched /= 2 * device->gpu.memory_rate * per_cycle;
+    fetched /= 3 * device->gpu.memory_rate * per_cycle;
     double most = fmax(fmax(products, shared), fmax(issue, fetched));
-    return most + 0.1 * (products + shared + issue + fetched - most);
+    return 20 + most + 0.17 * (products + shared + issue + fetched - most);
 }
 
 static double store_cycles(const gemm *g, const gemm_tiling *t) {
     gemm_access out = t->partial ? (gemm_access){.run = 4, .waste = 1} : g->access[GEMM_OUT];
     double sums = (double)t->tile.m * t->tile.n, bytes = t->partial ? 4 : type_bytes(g->epilogue.out_type);
-    return sums * (t->tile.waves_k * 0.1 + 0.25 / out.run + bytes * (out.waste - 1) / 32);
+    return sums * (t->tile.waves_k * 0.18 + 0.25 / out.run + bytes * (out.waste - 1) / 22);
 }
 
 static double tiling_seconds(const gemm *g, const kiln_device *device, const gemm_tiling *t, double bytes) {
-    enum { START_CYCLES = 3000, FETCH_CYCLES = 1200 };
+    enum { START_CYCLES = 4000, FETCH_CYCLES = 2500 };
     gemm_tile tile = t->tile;
     i64 blocks = ceil_div(gemm_size(g, GEMM_M), tile.m) * ceil_div(gemm_size(g, GEMM_N), tile.n) *
                  gemm_size(g, GEMM_G) * t->splits;
     double steps = (double)ceil_div(ceil_div(gemm_size(g, GEMM_K), t->splits), tile_depth(g, tile));
     double step = step_cycles(g, device, tile), store = store_cycles(g, t);
-    double alone = START_CYCLES + steps * fmax(1.3 * step + 60, (double)FETCH_CYCLES / tile.stages) + 1.5 * store;
+    double alone = START_CYCLES + steps * fmax(step + 200, (double)FETCH_CYCLES / tile.stages) + 0.5 * store;
     double each = (double)ceil_div(blocks, device->units);
-    double cycles = fmax(each * (steps * step + store + 200), fmax(each / t->resident, 1) * alone);
+    double cycles = fmax(each * (steps * step + store + 250), fmax(each / t->resident, 1) * alone);
     double busy = cycles / unit_cycles_per_second(device), moving = bytes / device->gpu.memory_rate;
-    return LAUNCH_SECONDS + fmax(busy, moving) + 0.2 * fmin(busy, moving) +
+    return LAUNCH_SECONDS + fmax(busy, moving) + 0.27 * fmin(busy, moving) +
            (t->partial ? gemm_finish_seconds(g, t->splits, device) : 0);
 }
 
 double gemm_finish_seconds(const gemm *g, i64 splits, const kiln_device *device) {
-    return 1.5 * LAUNCH_SECONDS + (double)gemm_partial_bytes(g, splits) / device->gpu.memory_rate;
+    return 3.5 * LAUNCH_SECONDS + (double)gemm_partial_bytes(g, splits) / device->gpu.memory_rate;
 }
 
 /* ---- The list ---- */
