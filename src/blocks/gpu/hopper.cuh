@@ -1,0 +1,104 @@
+/* Hopper's matrix unit, for 16-bit `elem`. Only kernels built for sm_90a may use it.
+ *
+ * A squad is four waves that start at a multiple of four. It multiplies 64 rows by 16 to 256 columns at once, while its
+ * threads go on with other work. Wave w of it holds rows 16 w to 16 w + 15 as a row of tile.cuh's frag_sum.
+ *
+ *     squad_start();                  after the sums or a frag_a were written, and before the first product
+ *     squad_multiply<...>(...);       any number of them
+ *     squad_commit();
+ *     squad_wait(pending);            all but the latest `pending` commits are done
+ *     squad_settle(sums, count);      before the sums are read
+ *
+ * Operands are shared tiles that start at a multiple of 1024 bytes and are cut into panels: see panel_at. */
+#pragma once
+
+#include "blocks/gpu/tile.cuh"
+
+#define SQUAD_WAVES 4
+#define PANEL_COLS 64 /* the unit reads rows of at most 128 bytes */
+
+/* tile_at for a tile of `rows` by `cols` that is stored as one tile for each PANEL_COLS columns. */
+DEVICE elem *panel_at(const elem *tile, int rows, int cols, int row, int col, int rows_on = 0) {
+    return tile_at(tile + (u32)col / PANEL_COLS * rows * PANEL_COLS, MIN(cols, PANEL_COLS), row, (u32)col % PANEL_COLS,
+                   rows_on);
+}
+
+/* Describes the operand that starts at (row, col) of such a tile, multiples of 8 and 16, and takes 16 of k. Either the
+ * columns count k, or the operand is transposed and the rows do; then `col` starts a panel. */
+DEVICE u64 squad_operand(const elem *tile, int rows, int cols, int row, int col) {
+    u32 pitch = MIN(cols, PANEL_COLS) * elem_bytes, swizzle = pitch == 128 ? 1 : pitch == 64 ? 2 : 3;
+    u32 offset = (col / PANEL_COLS * rows + row) * pitch + col % PANEL_COLS * elem_bytes;
+    u32 low = (shared_address(tile) & 0x3ffff) / 16 + offset / 16 + (rows * pitch / 16 << 16);
+    return (u64)(8 * pitch / 16 | swizzle << 30) << 32 | low;
+}
+
+/* Each thread calls it between its writes to an operand's tile (or its copy_wait) and the barrier that follows. */
+DEVICE void squad_publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void squad_start() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void squad_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+#define squad_wait(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
+
+/* Keeps the compiler from moving uses of the sums to before this point. */
+DEVICE void squad_settle(frag_sum *sums, int count) {
+    UNROLL
+    for (int i = 0; i < count * SUM_SIZE; i++) asm volatile("" : "+f"(sums[i / SUM_SIZE].v[i % SUM_SIZE])::"memory");
+}
+
+/* The instruction names each of its sums, so every width needs its own text. */
+#define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define NAMES_32 NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_64 NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_128                                                                                                      \
+    NAMES_64                                                                                                           \
+        ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52"    \
+        ", %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_256                                                                                                      \
+    NAMES_128                                                                                                          \
+        ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84"    \
+        ", %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104"    \
+        ", %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122" \
+        ", %123, %124, %125, %126, %127"
+#define SUMS_16(s)                                                                                                     \
+    "+f"((s)->v[0]), "+f"((s)->v[1]), "+f"((s)->v[2]), "+f"((s)->v[3]), "+f"((s)->v[4]), "+f"((s)->v[5]),              \
+        "+f"((s)->v[6]), "+f"((s)->v[7])
+#define SUMS_32(s) SUMS_16(s), SUMS_16((s) + 1)
+#define SUMS_64(s) SUMS_32(s), SUMS_32((s) + 2)
+#define SUMS_128(s) SUMS_64(s), SUMS_64((s) + 4)
+#define SUMS_256(s) SUMS_128(s), SUMS_128((s) + 8)
+
+/* The numbers are those of the inputs, which follow the sums. */
+#define WGMMA_TEXT(type, n, add, a, b, turns)                                                                          \
+    "{.reg .pred add; setp.ne.b32 add, %" #add ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." #type "." #type  \
+    " {" NAMES_##n "}, " a ", %" #b ", add, 1, 1, " turns ";}"
+#define WGMMA_SHARED(type, n, i0, i1, i2, i3, i4, ...)                                                                 \
+    if constexpr (N == n)                                                                                              \
+        asm volatile(WGMMA_TEXT(type, n, i0, "%" #i3, i1, "%" #i4 ", %" #i2)                                           \
+                     : SUMS_##n(sums)                                                                                  \
+                     : "r"((int)add), "l"(b), "n"((int)B_TRANSPOSED), "l"(a), "n"((int)A_TRANSPOSED));
+#define WGMMA_HELD(type, n, i0, i1, i2, i3, i4, i5, i6)                                                                \
+    if constexpr (N == n)                                                                                              \
+        asm volatile(WGMMA_TEXT(type, n, i0, "{%" #i3 ", %" #i4 ", %" #i5 ", %" #i6 "}", i1, "%" #i2)                  \
+                     : SUMS_##n(sums)                                                                                  \
+                     : "r"((int)add), "l"(b), "n"((int)B_TRANSPOSED), "r"(a.r[0]), "r"(a.r[1]), "r"(a.r[2]),           \
+                       "r"(a.r[3]));
+#define EACH_WIDTH(FORM, type)                                                                                         \
+    static_assert(N >= 16 && N <= 256 && !(N & (N - 1)), "a squad's width is a power of two");                         \
+    FORM(type, 16, 8, 9, 10, 11, 12, 13, 14)                                                                           \
+    FORM(type, 32, 16, 17, 18, 19, 20, 21, 22)                                                                         \
+    FORM(type, 64, 32, 33, 34, 35, 36, 37, 38)                                                                         \
+    FORM(type, 128, 64, 65, 66, 67, 68, 69, 70)                                                                        \
+    FORM(type, 256, 128, 129, 130, 131, 132, 133, 134)
+
+/* sums (N / 16 fragments) = a b^T, added to what they hold if `add`. b comes from squad_operand, and a from there too
+ * or from each wave's registers, which must not change until the product is done. The last argument is elem(). */
+#define SQUAD_MULTIPLY(type)                                                                                           \
+    template <int N, bool A_TRANSPOSED, bool B_TRANSPOSED>                                                             \
+    DEVICE void squad_multiply(frag_sum *sums, u64 a, u64 b, bool add, type) {                                         \
+        EACH_WIDTH(WGMMA_SHARED, type);                                                                                \
+    }                                                                                                                  \
+    template <int N, bool B_TRANSPOSED>                                                                                \
+    DEVICE void squad_multiply(frag_sum *sums, const frag_a &a, u64 b, bool add, type) {                               \
+        EACH_WIDTH(WGMMA_HELD, type);                                                                                  \
+    }
+SQUAD_MULTIPLY(f16)
+SQUAD_MULTIPLY(bf16)
