@@ -83,13 +83,13 @@ kiln_status gemm_build(gemm_plan *plan, const gemm *g, const gemm_tiling *t, kil
     plan->product_shape = (launch_shape){.blocks = gemm_size(g, GEMM_G) * down * across * t->splits,
                                          .threads = tile.waves_m * tile.waves_n * tile.waves_k * device->gpu.wave,
                                          .shared_bytes = gemm_shared_bytes(tile)};
-    if (t->partial) TRY(gemm_build_finish(plan, g, t->splits, device));
 
-    kernel_prefix prefix = {0};
+    kernel_prefix prefix = custom && custom->prefix ? *custom->prefix : (kernel_prefix){0};
     prefix_product(&prefix, g, t);
-    if (!custom) return kernel_get(device, "blocks/gpu/gemm.cu", "gemm", &prefix, &plan->product);
-    prefix_const(&prefix, "SWAPPED", g->swapped);
-    return kernel_get(device, custom->path, custom->entry, &prefix, &plan->product);
+    if (custom) prefix_const(&prefix, "SWAPPED", g->swapped);
+    gemm_kernel which = custom ? *custom : (gemm_kernel){"blocks/gpu/gemm.cu", "gemm"};
+    TRY(kernel_get(device, which.path, which.entry, &prefix, &plan->product));
+    return t->partial ? gemm_build_finish(plan, g, t->splits, device) : KILN_OK;
 }
 
 void gemm_bind(const gemm_plan *plan, gemm_args *args, const void *a, const void *b, epilogue_args epilogue,

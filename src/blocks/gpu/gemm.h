@@ -80,6 +80,7 @@ typedef struct {
 /* A kernel other than gemm.cu that runs gemm.cuh's loop. Its arguments start with a gemm_args. */
 typedef struct {
     const char *path, *entry;
+    kernel_prefix *prefix; /* its own constants, which gemm_build frees; may be NULL */
 } gemm_kernel;
 
 /* `custom` may be NULL. */
