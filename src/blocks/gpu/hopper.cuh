@@ -32,7 +32,8 @@ DEVICE u64 squad_operand(const elem *tile, int rows, int cols, int row, int col)
     return (u64)(8 * pitch / 16 | swizzle << 30) << 32 | low;
 }
 
-/* Each thread calls it between its writes to an operand's tile (or its copy_wait) and the barrier that follows. */
+/* Shows the unit what was written to an operand's tile. Either each writer calls it before the barrier or gate that
+ * hands the tile over, or each reader does after it. */
 DEVICE void squad_publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void squad_start() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void squad_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -43,6 +44,28 @@ DEVICE void squad_settle(frag_sum *sums, int count) {
     UNROLL
     for (int i = 0; i < count * SUM_SIZE; i++) asm volatile("" : "+f"(sums[i / SUM_SIZE].v[i % SUM_SIZE])::"memory");
 }
+
+/* Where squads have different roles, each role starts by giving up registers or by waiting for more. The counts are
+ * constant multiples of 8, and must fit in what the block started with. */
+#define squad_shrink(registers) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(registers))
+#define squad_grow(registers) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(registers))
+
+/* A gate is 8 bytes of shared memory, set up by one thread before a block_barrier. Each time that `arrivals` have come,
+ * a round ends for gate_wait. Rounds count from 0, and round -1 is over from the start. */
+DEVICE void gate_open(u64 *gate, int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(gate)), "r"(arrivals) : "memory");
+}
+
+DEVICE void gate_arrive(u64 *gate) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(gate)) : "memory");
+}
+
+/* One arrival, which comes when all of this thread's copy_async so far have landed. */
+DEVICE void gate_arrive_after_copies(u64 *gate) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(gate)) : "memory");
+}
+
+DEVICE void gate_wait(u64 *gate, int round) { mailbox_wait(gate, round); }
 
 /* The instruction names each of its sums, so every width needs its own text. */
 #define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
