@@ -36,6 +36,8 @@ add_library(kiln SHARED ${objects})
 target_include_directories(kiln PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kiln PRIVATE kiln_settings)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+install(TARGETS kiln)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kiln TYPE INCLUDE)
 
 # The same code with its internal names in reach, for tests and the Python module.
 add_library(kiln_static STATIC EXCLUDE_FROM_ALL ${objects})

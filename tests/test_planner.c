@@ -154,7 +154,7 @@ static void bad_options_and_null_are_refused(void **state) {
     (void)state;
     size_t count;
     kiln_plan *plan;
-    assert_refused(refusal(OPTIONS(.effort = 2)), KILN_BAD_ARGUMENT, "effort 2");
+    assert_refused(refusal(OPTIONS(.effort = 3)), KILN_BAD_ARGUMENT, "effort 3");
     assert_refused(refusal(OPTIONS(.flags = (u64)1 << 40)), KILN_UNSUPPORTED, "0x10000000000");
     assert_refused(refusal(OPTIONS(.workspace_limit = 5)), KILN_BAD_ARGUMENT, "lack KILN_LIMIT_WORKSPACE");
     assert_refused(kiln_plan_create(NULL, &conv, NULL, &plan), KILN_BAD_ARGUMENT, "the device is NULL");

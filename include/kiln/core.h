@@ -80,7 +80,9 @@ KILN_API const char *kiln_type_name(kiln_type type);
 
 typedef struct kiln_device kiln_device;
 
-/* `name` is "cpu", "cuda" or "cuda:N". NULL means the device that KILN_DEVICE names, or else the best one. */
+/* `name` is "cpu", "cuda" or "cuda:N". NULL means the device that KILN_DEVICE names, or else the best one.
+ * "sm:90" and the like stand for an absent GPU of that compute capability: planning fills the cache, and nothing runs.
+ */
 KILN_API kiln_status kiln_device_open(const char *name, kiln_device **device);
 /* Plans and packed weights keep their device alive, so the order of clean-up is free. Accepts NULL. */
 KILN_API void kiln_device_close(kiln_device *device);
@@ -112,8 +114,9 @@ KILN_API kiln_status kiln_synchronize(kiln_device *device, void *stream);
 /* ---- Plans ---- */
 
 typedef enum {
-    KILN_ESTIMATE = 0, /* follow a tuning record if there is one, or else a cost model */
-    KILN_MEASURE = 1,  /* time the plausible candidates on kiln's own buffers, and record the winner */
+    KILN_ESTIMATE = 0,  /* follow a tuning record if there is one, or else a cost model */
+    KILN_MEASURE = 1,   /* time the plausible candidates on kiln's own buffers, and record the winner */
+    KILN_SHORTLIST = 2, /* estimate, and let kiln_find list only the candidates that measuring would time */
 } kiln_effort;
 
 typedef enum {

@@ -15,6 +15,8 @@ typedef struct {
  * bound, wrote outside its outputs, or gave other bits on a second run. A large output is compared at a sample of its
  * elements. `report` may be NULL, and then nothing is timed. */
 KILN_API kiln_status kiln_verify(const kiln_plan *plan, uint64_t seed, kiln_report *report);
+/* Only times it: the report's error and bound are 0. */
+KILN_API kiln_status kiln_time(const kiln_plan *plan, kiln_report *report);
 
 /* One check, or with a NULL `problem` a solver of this device that no problem reached. */
 typedef struct {

@@ -10,6 +10,7 @@ typedef enum { DEVICE_CPU = 1, DEVICE_GPU = 2 } device_kind;
 typedef enum { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_COUNT } cpu_isa;
 
 typedef struct kernel kernel;
+typedef struct runtime runtime;
 
 typedef struct {
     i64 blocks;
@@ -33,6 +34,7 @@ typedef struct {
     kiln_status (*synchronize)(kiln_device *device, void *stream);
     /* Runs the work `repeats` times back to back and gives the time of all of them. */
     kiln_status (*time)(kiln_device *device, timed_work work, void *context, int repeats, double *seconds);
+    const runtime *runtime; /* streams and events: see device/runtime.h */
 
     /* GPUs only. */
     bool (*can_reach)(kiln_device *device, const void *memory, void *stream); /* may be NULL */

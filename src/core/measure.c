@@ -4,13 +4,18 @@
 /* Cost models are trusted to within this factor, so a candidate estimated far slower is never built or run. */
 enum { PLAUSIBLE_FACTOR = 3, MOST_MEASURED = 12 };
 
-kiln_status candidates_measure(const problem *p, const kiln_plan_options *options, candidate_list *list) {
+void candidates_shortlist(candidate_list *list) {
     int count = 0;
-    i64 workspace = 0;
     double slowest = PLAUSIBLE_FACTOR * list->items[0].choice.seconds;
-    for (; count < list->count && count < MOST_MEASURED && list->items[count].choice.seconds <= slowest; count++)
-        workspace = max_of(workspace, (i64)list->items[count].choice.workspace_bytes);
+    while (count < list->count && count < MOST_MEASURED && list->items[count].choice.seconds <= slowest) count++;
     list->count = count;
+}
+
+kiln_status candidates_measure(const problem *p, const kiln_plan_options *options, candidate_list *list) {
+    candidates_shortlist(list);
+    int count = list->count;
+    i64 workspace = 0;
+    for (int i = 0; i < count; i++) workspace = max_of(workspace, (i64)list->items[i].choice.workspace_bytes);
 
     kiln_plan *plans[MOST_MEASURED];
     TRY(plans_build(p, list->items, count, plans));

@@ -70,6 +70,21 @@ void kiln_plan_destroy(kiln_plan *plan) {
 size_t kiln_plan_workspace(const kiln_plan *plan) { return plan ? plan->candidate.choice.workspace_bytes : 0; }
 const char *kiln_plan_describe(const kiln_plan *plan) { return plan ? plan->candidate.choice.text : ""; }
 
+/* Without a compiler, only candidates whose kernels are in the cache count. The cache was filled on another machine,
+ * whose cost model may have favoured others than this one's does. */
+static kiln_status keep_compiled(const problem *p, candidate_list *list) {
+    int kept = 0;
+    for (int i = 0; i < list->count; i++) {
+        kiln_plan *plan = NULL;
+        kiln_status status = plan_build(p, &list->items[i], &plan);
+        kiln_plan_destroy(plan);
+        if (!status) list->items[kept++] = list->items[i];
+        else if (status != KILN_COMPILE_FAILED && status != KILN_UNSUPPORTED) return status;
+    }
+    list->count = kept;
+    return kept ? KILN_OK : KILN_COMPILE_FAILED; /* with the last candidate's sentence */
+}
+
 /* The problem and its candidates, best first. The caller frees both, whatever the status. */
 static kiln_status rank(kiln_device *device, const void *description, const kiln_plan_options *theirs,
                         bool measure_afresh, problem **p, candidate_list *list) {
@@ -78,9 +93,11 @@ static kiln_status rank(kiln_device *device, const void *description, const kiln
     TRY(problem_create(device, description, &options, p));
     TRY(candidates_propose(*p, options.choice, list));
     if (problem_is_empty(*p)) return KILN_OK;
+    if (device->kind == DEVICE_GPU && !device->gpu.can_compile) TRY(keep_compiled(*p, list));
+    if (options.effort == KILN_SHORTLIST) candidates_shortlist(list);
 
     bool afresh = options.effort == KILN_MEASURE && measure_afresh;
-    if (!afresh && (tuning_apply(*p, list) || options.effort == KILN_ESTIMATE || list->count == 1)) return KILN_OK;
+    if (!afresh && (tuning_apply(*p, list) || options.effort != KILN_MEASURE || list->count == 1)) return KILN_OK;
     TRY(candidates_measure(*p, &options, list));
     if (!options.choice) tuning_record(*p, &list->items[0].choice);
     return KILN_OK;
@@ -93,6 +110,13 @@ static kiln_status build_best(const problem *p, const candidate_list *list, kiln
     return status;
 }
 
+static void log_plan(const kiln_plan *plan) {
+    text described = {0};
+    problem_describe(plan->problem, &described);
+    log_line("planned %s for %s", plan->candidate.choice.text, described.failed ? "a problem" : described.chars);
+    text_free(&described);
+}
+
 kiln_status kiln_plan_create(kiln_device *device, const void *description, const kiln_plan_options *options,
                              kiln_plan **plan) {
     if (!plan) return bad_argument("kiln_plan_create: the place for the plan is NULL");
@@ -101,7 +125,7 @@ kiln_status kiln_plan_create(kiln_device *device, const void *description, const
     candidate_list list = {0};
     kiln_status status = rank(device, description, options, false, &p, &list);
     if (!status) status = build_best(p, &list, plan);
-    if (!status) log_line("planned %s", kiln_plan_describe(*plan));
+    if (!status) log_plan(*plan);
     free(list.items);
     free(p);
     return status;

@@ -55,8 +55,8 @@ void problem_describe(const problem *p, text *out) {
 }
 
 static kiln_status check_options(const kiln_plan_options *options) {
-    if (options->effort > KILN_MEASURE)
-        return bad_argument("options: effort %u is neither KILN_ESTIMATE nor KILN_MEASURE", options->effort);
+    if (options->effort > KILN_SHORTLIST)
+        return bad_argument("options: effort %u is not a kiln_effort", options->effort);
     if (options->flags & ~(u64)KNOWN_FLAGS)
         return failure(KILN_UNSUPPORTED, "options: flags 0x%" PRIx64 " are unknown to kiln %s",
                        options->flags & ~(u64)KNOWN_FLAGS, KILN_VERSION);

@@ -90,11 +90,12 @@ static bool is_ours(const char *name) {
            (length == strlen("draft.XXXXXX") && !strncmp(name, "draft.", strlen("draft.")));
 }
 
-void store_trim(const char *dir, const char *shelf, u64 limit) {
+shelf_size store_trim(const char *dir, const char *shelf, u64 limit) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", dir, shelf);
     DIR *folder = *dir ? opendir(path) : NULL;
-    if (!folder) return;
+    shelf_size left = {0};
+    if (!folder) return left;
     text list = {0}; /* an array of shelved */
     for (struct dirent *entry; (entry = readdir(folder));) {
         struct stat facts;
@@ -107,8 +108,11 @@ void store_trim(const char *dir, const char *shelf, u64 limit) {
     size_t count = list.length / sizeof *files;
     if (count) qsort(files, count, sizeof *files, newest_first);
     u64 total = 0;
-    for (size_t i = 0; i < count; i++)
-        if ((total += files[i].bytes) > limit) unlinkat(dirfd(folder), files[i].name, 0);
+    for (size_t i = 0; i < count; i++) {
+        bool over = (total += files[i].bytes) > limit || !limit;
+        if (!over || unlinkat(dirfd(folder), files[i].name, 0)) left.files++, left.bytes += files[i].bytes;
+    }
     text_free(&list);
     closedir(folder);
+    return left;
 }

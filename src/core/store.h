@@ -11,6 +11,9 @@ typedef struct {
 /* 128 bits, as hexadecimal. It names the files of tuning records, so it must not change. Not cryptographic. */
 digest digest_of(const void *bytes, size_t length);
 
+#define KERNEL_SHELF "kernels"
+#define TUNING_SHELF "tuning"
+
 /* KILN_CACHE_DIR, or the user's cache folder, or "" if there is neither. */
 void store_locate(char *dir, size_t capacity);
 
@@ -18,5 +21,10 @@ void store_locate(char *dir, size_t capacity);
 bool store_read(const char *dir, const char *shelf, const char *name, size_t limit, text *contents);
 /* Publishes by rename, so a reader sees a whole file or none. The folders are private to the user: they hold code. */
 void store_write(const char *dir, const char *shelf, const char *name, const text *contents);
-/* Removes the files written longest ago until the shelf holds at most `limit` bytes. */
-void store_trim(const char *dir, const char *shelf, u64 limit);
+
+typedef struct {
+    u64 files, bytes;
+} shelf_size;
+
+/* Removes the files written longest ago until the shelf holds at most `limit` bytes, and tells what is left. */
+shelf_size store_trim(const char *dir, const char *shelf, u64 limit);

@@ -14,7 +14,7 @@
 #include <stdlib.h>
 
 enum { LONGEST_RECORD = 1 << 16 };
-static const char SHELF[] = "tuning", FORMAT[] = "1";
+static const char FORMAT[] = "1";
 
 typedef struct {
     text device, problem;
@@ -84,7 +84,7 @@ bool tuning_apply(const problem *p, candidate_list *list) {
     record_key key = {0};
     text contents = {0};
     bool applied = key_of(p, &key) &&
-                   store_read(p->device->cache_dir, SHELF, key.name.hex, LONGEST_RECORD, &contents) &&
+                   store_read(p->device->cache_dir, TUNING_SHELF, key.name.hex, LONGEST_RECORD, &contents) &&
                    promote(parse(contents.chars), &key, list);
     text_free(&contents);
     key_free(&key);
@@ -97,7 +97,7 @@ void tuning_record(const problem *p, const kiln_choice *winner) {
     if (key_of(p, &key)) {
         text_printf(&contents, "kiln-tuning %s\ndevice %s\nproblem %s\nchoice %s\nnanoseconds %.0f\n", FORMAT,
                     key.device.chars, key.problem.chars, winner->text, winner->seconds * 1e9);
-        store_write(p->device->cache_dir, SHELF, key.name.hex, &contents);
+        store_write(p->device->cache_dir, TUNING_SHELF, key.name.hex, &contents);
     }
     text_free(&contents);
     key_free(&key);

@@ -172,3 +172,13 @@ kiln_status kiln_verify(const kiln_plan *plan, uint64_t seed, kiln_report *their
     if (theirs) write_sized(theirs, theirs->size, &report, sizeof report, sizeof report.size, "report");
     return status;
 }
+
+kiln_status kiln_time(const kiln_plan *plan, kiln_report *theirs) {
+    if (!plan || !theirs) return bad_argument("kiln_time: the %s is NULL", plan ? "report" : "plan");
+    kiln_report report = {.flops = plan->problem->flops, .bytes = problem_bytes(plan->problem)};
+    trial t;
+    kiln_status status = trial_open(&t, plan->problem, NULL, kiln_plan_workspace(plan), 0, false);
+    if (!status) status = trial_time(&t, plan, &report.seconds);
+    trial_close(&t);
+    return status ? status : write_sized(theirs, theirs->size, &report, sizeof report, sizeof report.size, "report");
+}

@@ -2,12 +2,12 @@
  * The compiler is not part of the name, so that a machine without one can use a cache filled elsewhere. */
 #include "device/cache.h"
 
+#include <kiln/cache.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { LARGEST_ENTRY = 64 << 20, DEFAULT_MEGABYTES = 512, FIRST_LINE_BYTES = 80 };
-static const char SHELF[] = "kernels";
 
 digest cache_name(const kiln_device *device, const text *source) {
     char key[128];
@@ -35,8 +35,8 @@ static bool unwrap(const kiln_device *device, digest name, const text *entry, te
 
 bool cache_read(const kiln_device *device, digest name, text *binary) {
     text entry = {0};
-    bool hit =
-        store_read(device->cache_dir, SHELF, name.hex, LARGEST_ENTRY, &entry) && unwrap(device, name, &entry, binary);
+    bool hit = store_read(device->cache_dir, KERNEL_SHELF, name.hex, LARGEST_ENTRY, &entry) &&
+               unwrap(device, name, &entry, binary);
     text_free(&entry);
     return hit;
 }
@@ -57,8 +57,28 @@ void cache_write(const kiln_device *device, digest name, const text *binary) {
         char line[FIRST_LINE_BYTES + 1];
         write_first_line(line, name, entry.chars + FIRST_LINE_BYTES, entry.length - FIRST_LINE_BYTES);
         memcpy(entry.chars, line, FIRST_LINE_BYTES);
-        store_write(device->cache_dir, SHELF, name.hex, &entry);
-        store_trim(device->cache_dir, SHELF, size_bound());
+        store_write(device->cache_dir, KERNEL_SHELF, name.hex, &entry);
+        store_trim(device->cache_dir, KERNEL_SHELF, size_bound());
     }
     text_free(&entry);
+}
+
+static kiln_status trim_part(const kiln_device *device, kiln_cache_part part, u64 limit, shelf_size *left) {
+    if (!device) return bad_argument("cache: the device is NULL");
+    if (part != KILN_CACHE_KERNELS && part != KILN_CACHE_TUNING)
+        return bad_argument("cache: %d is not a kiln_cache_part", (int)part);
+    *left = store_trim(device->cache_dir, part == KILN_CACHE_KERNELS ? KERNEL_SHELF : TUNING_SHELF, limit);
+    return KILN_OK;
+}
+
+kiln_status kiln_cache_size(const kiln_device *device, kiln_cache_part part, uint64_t *files, uint64_t *bytes) {
+    if (!files || !bytes) return bad_argument("kiln_cache_size: %s is NULL", files ? "bytes" : "files");
+    shelf_size size;
+    TRY(trim_part(device, part, UINT64_MAX, &size));
+    *files = size.files, *bytes = size.bytes;
+    return KILN_OK;
+}
+
+kiln_status kiln_cache_clear(const kiln_device *device, kiln_cache_part part) {
+    return trim_part(device, part, 0, &(shelf_size){0});
 }

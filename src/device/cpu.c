@@ -1,5 +1,6 @@
 /* The CPU as a device. */
 #include "device/backends.h"
+#include "device/runtime.h"
 
 #include <omp.h>
 #include <stdio.h>
@@ -94,4 +95,5 @@ const backend cpu_backend = {.name = "cpu",
                              .free = cpu_free,
                              .copy = cpu_copy,
                              .synchronize = cpu_synchronize,
-                             .time = cpu_time};
+                             .time = cpu_time,
+                             .runtime = &cpu_runtime};

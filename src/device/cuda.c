@@ -1,8 +1,10 @@
 /* NVIDIA GPUs through the driver API, which is loaded when the first one is opened. kiln works in a device's primary
  * context, the one that the CUDA runtime and PyTorch use, and leaves each thread's current context as it found it. */
+#include "device/cuda.h"
 #include "device/backends.h"
 #include "device/library.h"
 #include "device/nvrtc.h"
+#include "device/runtime.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -110,6 +112,9 @@ static kiln_status leave(kiln_status status) {
     return status;
 }
 
+kiln_status cuda_enter(const kiln_device *device) { return enter(device); }
+kiln_status cuda_leave(int code, const char *function) { return leave(checked(code, function)); }
+
 static void load_driver(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library) {
@@ -117,6 +122,7 @@ static void load_driver(void) {
         return;
     }
     const char *missing = library_bind(library, (const char *[]){CUDA_FUNCTIONS(NAME_FUNCTION) NULL}, &cuda);
+    if (!missing) missing = cuda_runtime_bind(library);
     int code = missing ? 0 : cuda.cuInit(0);
     if (missing)
         snprintf(driver_trouble, sizeof driver_trouble, "the NVIDIA driver lacks %s; update it to 525 or later",
@@ -311,6 +317,7 @@ const backend cuda_backend = {.name = "cuda",
                               .copy = cuda_copy,
                               .synchronize = cuda_synchronize,
                               .time = cuda_time,
+                              .runtime = &cuda_runtime,
                               .can_reach = cuda_can_reach,
                               .compile = nvrtc_compile,
                               .load = cuda_load,

@@ -3,12 +3,14 @@
 #include "device/backends.h"
 #include "device/kernel.h"
 
+#include <kiln/runtime.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const backend *const backends[] = {&cuda_backend, &cpu_backend}; /* best first */
+static _Thread_local char selected[sizeof((kiln_device *)0)->name];
 
 kiln_status device_open(const backend *b, int index, kiln_device **out) {
     kiln_device *device = calloc(1, sizeof *device);
@@ -38,20 +40,43 @@ void kiln_device_close(kiln_device *device) {
     free(device);
 }
 
-static kiln_status open_named(const char *name, kiln_device **device) {
+static backend target;
+static void make_target(void) { target = target_backend(); }
+
+static kiln_status parse_name(const char *name, const backend **b, int *index) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_target);
     size_t length = strcspn(name, ":");
     const char *number = name[length] ? name + length + 1 : "0";
     size_t digits = strspn(number, "0123456789");
-    for (int i = 0; i < COUNT(backends) && digits && digits < 5 && !number[digits]; i++)
-        if (strlen(backends[i]->name) == length && !strncmp(name, backends[i]->name, length))
-            return device_open(backends[i], (int)strtol(number, NULL, 10), device);
-    return bad_argument("\"%.100s\" names no device; the forms are cpu, cuda and cuda:N", name);
+    *index = (int)strtol(number, NULL, 10);
+    for (int i = 0; i <= COUNT(backends) && digits && digits < 5 && !number[digits]; i++) {
+        *b = i < COUNT(backends) ? backends[i] : &target;
+        if (strlen((*b)->name) == length && !strncmp(name, (*b)->name, length)) return KILN_OK;
+    }
+    return bad_argument("\"%.100s\" names no device; the forms are cpu, cuda and cuda:N, and sm:N to compile only",
+                        name);
+}
+
+static kiln_status open_named(const char *name, kiln_device **device) {
+    const backend *b;
+    int index;
+    TRY(parse_name(name, &b, &index));
+    return device_open(b, index, device);
+}
+
+kiln_status kiln_device_select(const char *name) {
+    const backend *b;
+    int index;
+    if (name) TRY(parse_name(name, &b, &index));
+    snprintf(selected, sizeof selected, "%s", name ? name : "");
+    return KILN_OK;
 }
 
 kiln_status kiln_device_open(const char *name, kiln_device **device) {
     if (!device) return bad_argument("kiln_device_open: the place for the device is NULL");
     *device = NULL;
-    if (name) return open_named(name, device);
+    if (name || *selected) return open_named(name ? name : selected, device);
     name = getenv("KILN_DEVICE");
     if (name && *name) {
         kiln_status status = open_named(name, device);

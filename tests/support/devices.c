@@ -3,17 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static backend backends[2];
+static backend simulator;
 
-static void fill_backends(void) { backends[0] = simulator_backend(), backends[1] = compiler_backend(); }
+static void make_simulator(void) { simulator = simulator_backend(); }
 
 kiln_status test_device_open(const char *name, kiln_device **device) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, fill_backends);
-    for (int i = 0; name && i < COUNT(backends); i++) {
-        size_t length = strlen(backends[i].name);
-        if (!strncmp(name, backends[i].name, length) && name[length] == ':')
-            return device_open(&backends[i], (int)strtol(name + length + 1, NULL, 10), device);
-    }
-    return kiln_device_open(name, device);
+    static const char prefix[] = "sim:";
+    if (!name || strncmp(name, prefix, strlen(prefix)) != 0) return kiln_device_open(name, device);
+    pthread_once(&once, make_simulator);
+    return device_open(&simulator, (int)strtol(name + strlen(prefix), NULL, 10), device);
 }

@@ -5,9 +5,8 @@
 
 /* Takes what kiln_device_open takes, and also:
  *   sim:32, sim:64   a GPU simulated on the host, with that many lanes in a wave. The first has NVIDIA's matrix unit.
- *   sm:90, sm:75...  a GPU that compiles kernels with NVRTC for that target, and cannot run them. */
+ */
 kiln_status test_device_open(const char *name, kiln_device **device);
 
-/* Both keep their memory on the host, as the CPU does. */
+/* It keeps its memory on the host, as the CPU does. */
 backend simulator_backend(void);
-backend compiler_backend(void);
