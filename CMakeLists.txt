@@ -27,11 +27,12 @@ if(KILN_SANITIZE)
     add_link_options(-fsanitize=${KILN_SANITIZE})
 endif()
 
+include(GNUInstallDirs)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)
-add_subdirectory(compat/miopen)
+add_subdirectory(compat)
 add_subdirectory(cli)
 add_subdirectory(examples)
 

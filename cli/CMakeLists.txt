@@ -1,4 +1,5 @@
-file(GLOB cli_sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(kiln_cli ${cli_sources})
-set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
-target_link_libraries(kiln_cli PRIVATE kiln OpenMP::OpenMP_C)
+set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+target_link_libraries(kiln_cli PRIVATE kiln OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
+install(TARGETS kiln_cli)

@@ -44,7 +44,7 @@ add_simulated_sweeps(conv 80 30)
 set_tests_properties(test_conv_gpu test_targets PROPERTIES LABELS kernels)
 
 # faulty_kiln is the command with solvers that are wrong on purpose.
-file(GLOB cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.c)
 add_executable(faulty_kiln faulty_kiln.c ${cli_sources})
 target_link_libraries(faulty_kiln PRIVATE test_support)
 add_dependencies(test_command kiln_cli faulty_kiln)

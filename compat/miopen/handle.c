@@ -5,6 +5,8 @@
 static void release(void *object) {
     context *h = object;
     cache_destroy(h->cache);
+    kiln_event_destroy(h->device, h->start);
+    kiln_event_destroy(h->device, h->stop);
     kiln_device_close(h->device);
 }
 
@@ -55,6 +57,8 @@ miopenStatus_t miopenSetAllocator(miopenHandle_t handle, miopenAllocatorFunction
 
 miopenStatus_t miopenEnableProfiling(miopenHandle_t handle, bool enable) {
     OPEN(context, h, handle);
+    if (enable && !h->start) TRY(from_kiln(kiln_event_create(h->device, &h->start)));
+    if (enable && !h->stop) TRY(from_kiln(kiln_event_create(h->device, &h->stop)));
     h->profiling = enable;
     return miopenStatusSuccess;
 }

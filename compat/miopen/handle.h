@@ -14,6 +14,8 @@ typedef struct {
     void *allocator_context;
     miopenTuningPolicy_t tuning_policy;
     bool profiling;
+    void *start, *stop; /* events, made when profiling is first turned on */
+    int open_calls;     /* see job_begin */
     float kernel_milliseconds;
 } context;
 

@@ -1,7 +1,6 @@
 #include "run.h"
 
 #include <string.h>
-#include <time.h>
 
 enum { GPU_ALIGNMENT = 16 };
 
@@ -47,20 +46,24 @@ static miopenStatus_t get_plan(context *h, const job *j, uint64_t workspace_byte
     return *out ? miopenStatusSuccess : failure(miopenStatusUnknownError, "out of host memory for a plan");
 }
 
-static double milliseconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+void job_begin(context *h) {
+    if (h->profiling && !h->open_calls++) h->kernel_milliseconds = 0;
 }
 
-static miopenStatus_t execute(context *h, const kiln_plan *plan, const void *args) {
-    if (!h->profiling) return from_kiln(kiln_execute(plan, args, h->stream));
-    TRY(from_kiln(kiln_synchronize(h->device, h->stream)));
-    double start = milliseconds_now();
-    TRY(from_kiln(kiln_execute(plan, args, h->stream)));
-    TRY(from_kiln(kiln_synchronize(h->device, h->stream)));
-    h->kernel_milliseconds = (float)(milliseconds_now() - start);
-    return miopenStatusSuccess;
+miopenStatus_t job_end(context *h, miopenStatus_t status) {
+    if (h->profiling) h->open_calls--;
+    return status;
+}
+
+static kiln_status execute(context *h, const kiln_plan *plan, const void *args) {
+    if (!h->profiling) return kiln_execute(plan, args, h->stream);
+    double seconds = 0;
+    kiln_status status = kiln_event_record(h->device, h->start, h->stream);
+    if (!status) status = kiln_execute(plan, args, h->stream);
+    if (!status) status = kiln_event_record(h->device, h->stop, h->stream);
+    if (!status) status = kiln_event_seconds(h->device, h->start, h->stop, &seconds);
+    if (!status) h->kernel_milliseconds = (h->open_calls ? h->kernel_milliseconds : 0) + (float)(seconds * 1e3);
+    return status;
 }
 
 miopenStatus_t job_run(context *h, const job *j, const void *args) {
@@ -68,7 +71,7 @@ miopenStatus_t job_run(context *h, const job *j, const void *args) {
     memcpy(&head, args, sizeof head);
     const cache_value *held;
     TRY(get_plan(h, j, head.workspace ? head.workspace_bytes : 0, &held));
-    miopenStatus_t status = execute(h, held->plan, args);
+    miopenStatus_t status = from_kiln(execute(h, held->plan, args));
     cache_release(held);
     return status;
 }

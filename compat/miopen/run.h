@@ -18,3 +18,7 @@ uintptr_t join_addresses(const void *const *pointers, size_t count);
 miopenStatus_t job_run(context *h, const job *j, const void *args);
 /* Only plans and compiles, so that a later run with this much workspace need not. */
 miopenStatus_t job_prepare(context *h, const job *j, uint64_t workspace_bytes);
+
+/* Around the jobs of one call, so that the kernel time is their sum. job_end passes the status on. */
+void job_begin(context *h);
+miopenStatus_t job_end(context *h, miopenStatus_t status);

@@ -1,9 +1,9 @@
-# Each test_*.c here is one cmocka program that sees only the two shared libraries, and runs on the best device.
+# Each test_*.c here is one cmocka program that sees only the shared libraries, and runs on the best device.
 enable_language(CXX)
 
 add_library(miopen_support STATIC support.c layer.c)
 target_include_directories(miopen_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(miopen_support PUBLIC MIOpen kiln ${CMOCKA_LIBRARY} Threads::Threads m)
+target_link_libraries(miopen_support PUBLIC MIOpen amdhip64 kiln ${CMOCKA_LIBRARY} Threads::Threads m ${CMAKE_DL_LIBS})
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS test_sources)

@@ -14,4 +14,9 @@
 #include <miopen/api/tensor.h>
 #include <miopen/version.h>
 
+/* Programs count on getting HIP from AMD's header. */
+#if __has_include(<hip/hip_runtime_api.h>)
+#include <hip/hip_runtime_api.h>
+#endif
+
 #endif
