@@ -106,9 +106,9 @@ DEVICE void cell_biases(float bias[4], const rnn_layer &l, int direction, int un
     const elem *recurrent = (const elem *)l.weights[direction].recurrent_bias;
     UNROLL
     for (int g = 0; g < 4; g++) bias[g] = 0;
-    if (!FORWARD || !DOES_CELL || !input) return;
     UNROLL
     for (int g = 0; g < GATES; g++) {
+        if (!FORWARD || !DOES_CELL || !input) continue;
         bias[g] += to_f32(input[gate_place(g) * HIDDEN + unit]);
         bias[IS_GRU && g == GRU_N ? GRU_V : g] += to_f32(recurrent[gate_place(g) * HIDDEN + unit]);
     }
@@ -121,14 +121,14 @@ DEVICE void cell_fetch(cell_inputs &in, const rnn_layer &l, cell_place p, cell_t
         UNROLL
         for (int g = 0; g < GATES; g++) load_words(&in.gate[g], u + l.u_gate[g], elem_bytes);
     }
-    if (FORWARD) return;
-    if (DOES_H) load_words(&in.dy, view_at(l.y, p, when, p.direction * WIDTH + p.unit), elem_bytes);
-    if (!DOES_CELL) return;
-    const elem *gates = (const elem *)l.gates + reserve_at(l, p, when, SAVED_GATES * HIDDEN);
-    UNROLL
-    for (int g = 0; g < SAVED_GATES; g++) load_words(&in.gate[g], gates + gate_place(g) * HIDDEN, elem_bytes);
-    if (IS_LSTM) load_words(&in.before, l.c_before + reserve_at(l, p, when, HIDDEN), 4);
-    if (IS_GRU) load_words(&in.before, (const elem *)l.h_before + reserve_at(l, p, when, HIDDEN), elem_bytes);
+    if (!FORWARD && DOES_H) load_words(&in.dy, view_at(l.y, p, when, p.direction * WIDTH + p.unit), elem_bytes);
+    if (!FORWARD && DOES_CELL) {
+        const elem *gates = (const elem *)l.gates + reserve_at(l, p, when, SAVED_GATES * HIDDEN);
+        UNROLL
+        for (int g = 0; g < SAVED_GATES; g++) load_words(&in.gate[g], gates + gate_place(g) * HIDDEN, elem_bytes);
+        if (IS_LSTM) load_words(&in.before, l.c_before + reserve_at(l, p, when, HIDDEN), 4);
+        if (IS_GRU) load_words(&in.before, (const elem *)l.h_before + reserve_at(l, p, when, HIDDEN), elem_bytes);
+    }
 }
 
 DEVICE void save_gates(void *part, int count, const float *values, const rnn_layer &l, cell_place p, cell_time when) {

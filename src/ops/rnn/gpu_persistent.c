@@ -59,7 +59,8 @@ static kiln_status build(kiln_plan *plan) {
     prefix_index(&prefix, rnn_gpu_is_wide(p));
     PREFIX_CONSTS(&prefix, {"SCOPE", t->scope}, {"BLOCKS", t->blocks}, {"UNITS", t->units}, {"COLUMNS", t->columns},
                   {"WAVES_M", t->waves_m}, {"WAVES_K", t->waves_k}, {"TILES", t->tiles}, {"CHUNKS", t->chunks},
-                  {"HELD", t->held}, {"AHEAD", t->ahead}, {"CHAINS", t->chains}, {"SPLIT", rnn_splits_f32(p)},
+                  {"HELD", t->held}, {"ROOM", t->room}, {"AHEAD", t->ahead}, {"CHAINS", t->chains},
+                  {"SPLIT", rnn_splits_f32(p)},
                   {"WEIGHT_RUN", rnn_is_forward(p) ? gcd_of(widest_access(&p->base, p->type), p->hidden) : 1});
     TRY(kernel_get(p->base.device, "ops/rnn/gpu_persistent.cu", "rnn_persistent", &prefix, &s->kernel));
     TRY(kernel_check_room(s->kernel, shape_of(t, teams_in_launch(t))));

@@ -72,7 +72,7 @@ KERNEL(rnn_persistent, rnn_persistent_args, THREADS, 1) {
     const rnn_layer &l = args.layer;
     u32 number = (u32)block_id() / BLOCKS, overall = (u32)args.first_team + number;
     int direction = overall % DIRECTIONS, first = overall / DIRECTIONS * (int)args.slice;
-    float *sums = (float *)(shared_memory() + SPILLED_BYTES);
+    float *sums = (float *)(shared_memory() + ROOM_BYTES);
     team t = join_team(args, number, (int)MIN(args.slice, l.time.batch - first), (char *)sums + SUMS_BYTES);
     lane_weights weights;
     take_weights(weights, (const elem *)l.weights[direction].recurrent, t.rank, shared_memory());
@@ -129,6 +129,7 @@ KERNEL(rnn_persistent, rnn_persistent_args, THREADS, 1) {
         }
         if (last) break;
         wait_for_team(t, turn);
+        /* TF32's mask, which only seems to depend on the turn. */
         multiply(sums, weights, vector_of(t, turn), t.columns, 0xffffe000 | turn / 0x80000001);
         block_barrier();
         now = next, next = later;

@@ -19,24 +19,31 @@
 #define VECTOR_BYTES (CEIL_DIV(DEPTH, CHUNK) * COLUMNS * 64)
 #define SUMS_PITCH (WAVES_M * TILES * 16 + 4) /* spreads a fragment over the banks */
 #define SUMS_BYTES (WAVES_K * COLUMNS * SUMS_PITCH * 4)
-#define SPILLED_BYTES ((CHUNKS - HELD) * TILES * 32 * THREADS)
+#define ROOM_BYTES (ROOM * TILES * 32 * THREADS) /* shared memory for ROOM chunks of every wave's weights */
 
-/* A lane's part of a tile's chunk: a piece of row lane / 4, and of the row 8 below. */
+/* A lane's part of a tile's chunk, as the matrix unit takes it in two steps. */
 struct tile_weights {
-    u32 piece[2][4];
+    u32 step[2][4];
 };
 
 struct lane_weights {
     tile_weights held[MAX(HELD, 1)][TILES];
-    bytes16 *spilled;
+    bytes16 *room;
 };
 
 DEVICE int first_row() { return wave_id() % WAVES_M * TILES * 16 + lane_id() / 4; }
 DEVICE int wave_k() { return WAVES_K > 1 ? wave_id() / WAVES_M : 0; }
 DEVICE int first_k() { return wave_k() * CHUNKS * CHUNK + lane_id() % 4 * PIECE; }
 DEVICE int vector_offset(u32 column, u32 k) { return (k / CHUNK * COLUMNS + column) * 64 + k % CHUNK * elem_bytes; }
-DEVICE bytes16 *spilled_piece(const lane_weights &w, int chunk, int tile, int half) {
-    return w.spilled + (((chunk - HELD) * TILES + tile) * 2 + half) * THREADS;
+
+/* Each thread has the room's slots to itself. */
+DEVICE bytes16 *room_at(const lane_weights &w, int slot, int step) { return w.room + (2 * slot + step) * THREADS; }
+
+DEVICE tile_weights from_room(const lane_weights &w, int chunk, int tile) {
+    tile_weights t;
+    UNROLL
+    for (int step = 0; step < 2; step++) load_words(t.step[step], room_at(w, chunk * TILES + tile, step), 16);
+    return t;
 }
 
 /* ---- Taking up the weights ---- */
@@ -59,18 +66,31 @@ DEVICE void read_piece(u32 *words, const elem *recurrent, int rank, u32 row, u32
     }
 }
 
-DEVICE void take_weights(lane_weights &w, const elem *recurrent, int rank, char *room) {
-    w.spilled = (bytes16 *)room + thread_id();
-    UNROLL
-    for (int f = 0; f < HELD * TILES * 2; f++)
-        read_piece(w.held[f / 2 / TILES][f / 2 % TILES].piece[f % 2], recurrent, rank,
-                   first_row() + f % (2 * TILES) * 8, first_k() + f / 2 / TILES * CHUNK);
+DEVICE void fill_room(const lane_weights &w, const elem *recurrent, int rank, int first_chunk, int chunks) {
     UNROLL_BY_4
-    for (int f = HELD * TILES * 2; f < CHUNKS * TILES * 2; f++) {
-        u32 words[4];
-        read_piece(words, recurrent, rank, first_row() + f % (2 * TILES) * 8, first_k() + f / 2 / TILES * CHUNK);
-        store_words(spilled_piece(w, f / 2 / TILES, f / 2 % TILES, f % 2), words, 16);
+    for (int slot = 0; slot < chunks * TILES; slot++) {
+        u32 row = first_row() + slot % TILES * 16, k = first_k() + (first_chunk + slot / TILES) * CHUNK, upper[4],
+            lower[4];
+        read_piece(upper, recurrent, rank, row, k);
+        read_piece(lower, recurrent, rank, row + 8, k);
+        UNROLL
+        for (int i = 0; i < 4; i += 2)
+            *room_at(w, slot, i / 2) = bytes16{{upper[i], lower[i], upper[i + 1], lower[i + 1]}};
     }
+}
+
+/* Held weights pass through the room too. Loading them directly would take so many registers that the compiler would
+ * economise on them in the loop over turns. */
+DEVICE void take_weights(lane_weights &w, const elem *recurrent, int rank, char *room) {
+    w.room = (bytes16 *)room + thread_id();
+    UNROLL
+    for (int c = 0; c < HELD; c++) {
+        if (c % ROOM == 0) fill_room(w, recurrent, rank, c, MIN(ROOM, HELD - c));
+        if (c % ROOM == 0) wave_barrier(); /* only so that the compiler cannot forward the stores */
+        UNROLL
+        for (int tile = 0; tile < TILES; tile++) w.held[c][tile] = from_room(w, c % ROOM, tile);
+    }
+    fill_room(w, recurrent, rank, HELD, CHUNKS - HELD);
 }
 
 /* ---- Multiplying ---- */
@@ -86,7 +106,8 @@ DEVICE u32 low_part(u32 bits, u32 mask) { return f32_bits(f32_from_bits(bits) - 
 DEVICE void multiply_tile(float (*sums)[CHAINS][4], const tile_weights &w, const u32 (*b)[4], u32 mask) {
     UNROLL
     for (int i = 0; i < 4; i += 2) {
-        u32 a[4] = {w.piece[0][i], w.piece[1][i], w.piece[0][i + 1], w.piece[1][i + 1]}, low[4];
+        const u32 *a = w.step[i / 2];
+        u32 low[4];
         UNROLL
         for (int j = 0; j < 4 && SPLIT; j++) low[j] = low_part(a[j], mask);
         UNROLL
@@ -99,14 +120,14 @@ DEVICE void multiply_tile(float (*sums)[CHAINS][4], const tile_weights &w, const
     }
 }
 
-/* Only the first `columns` of a vector, and only DEPTH of each, have been written. */
+/* Only the first `columns` of a vector, and only DEPTH of each, have been written. Other columns may be anything. */
 DEVICE void read_chunk(u32 (*b)[4], const char *vector, int chunk, int columns) {
     const char *from = vector + vector_offset(lane_id() / 4, first_k()) + chunk * COLUMNS * 64;
     bool present = (WAVES_K - 1) * CHUNKS * CHUNK + (chunk + 1) * CHUNK <= DEPTH || first_k() + chunk * CHUNK < DEPTH;
     UNROLL
     for (int e = 0; e < EIGHTS; e++) {
         UNROLL
-        for (int i = 0; i < 4; i++) b[e][i] = 0;
+        for (int i = 0; i < 4; i++) b[e][i] = present ? b[e][i] : 0;
         if (present && e * 8 + lane_id() / 4 < columns) load_words(b[e], from + e * 8 * 64, 16);
     }
 }
@@ -125,19 +146,14 @@ DEVICE void write_sums(float *to, const lane_sums &sums) {
 /* Reads AHEAD chunks ahead of the matrix unit. */
 DEVICE void multiply(float *to, const lane_weights &w, const char *vector, int columns, u32 mask) {
     lane_sums sums = {};
-    u32 b[AHEAD][EIGHTS][4];
+    u32 b[AHEAD][EIGHTS][4] = {};
     UNROLL
     for (int c = 0; c < AHEAD; c++) read_chunk(b[c], vector, c, columns);
     UNROLL
     for (int c = 0; c < CHUNKS; c++) {
         UNROLL
-        for (int tile = 0; tile < TILES; tile++) {
-            tile_weights now = w.held[c < HELD ? c : 0][tile];
-            UNROLL
-            for (int half = 0; half < 2 && c >= HELD; half++)
-                load_words(now.piece[half], spilled_piece(w, c, tile, half), 16);
-            multiply_tile(sums.at[tile], now, b[c % AHEAD], mask);
-        }
+        for (int tile = 0; tile < TILES; tile++)
+            multiply_tile(sums.at[tile], c < HELD ? w.held[c][tile] : from_room(w, c - HELD, tile), b[c % AHEAD], mask);
         if (c + AHEAD < CHUNKS) read_chunk(b[c % AHEAD], vector, c + AHEAD, columns);
     }
     write_sums(to, sums);

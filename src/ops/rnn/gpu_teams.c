@@ -10,7 +10,7 @@ static int eights_of(const rnn_teams *t) { return (int)ceil_div(t->columns, 8); 
 static int items_of(const rnn_teams *t) { return (int)ceil_div(t->columns, threads_of(t) / t->units); }
 static int sums_of(const rnn_problem *p) { return rnn_is_forward(p) ? p->gates : 1; }
 static int sends_of(const rnn_problem *p) { return rnn_is_forward(p) ? 1 : p->gates; }
-static int spilled_bytes(const rnn_teams *t) { return (t->chunks - t->held) * t->tiles * 32 * threads_of(t); }
+static int chunk_bytes(const rnn_teams *t) { return t->tiles * 32 * threads_of(t); }
 static int depth_bytes(const rnn_problem *p, const rnn_teams *t) {
     return t->blocks * t->units * sends_of(p) * type_bytes(p->type);
 }
@@ -37,9 +37,12 @@ static bool fit(const rnn_problem *p, rnn_teams *t) {
     if (spare < 0) return false;
     t->held = (int)min_of(t->chunks, spare / (8 * t->tiles));
     t->vector_bytes = chunks * t->columns * 64;
-    t->shared_bytes = spilled_bytes(t) + t->waves_k * t->columns * (t->waves_m * t->tiles * 16 + 4) * 4 +
+    t->shared_bytes = t->waves_k * t->columns * (t->waves_m * t->tiles * 16 + 4) * 4 +
                       (t->scope == RNN_GRID ? 0 : 16 + 2 * t->vector_bytes);
-    return t->shared_bytes <= p->base.device->gpu.shared_bytes;
+    int most_room = (p->base.device->gpu.shared_bytes - t->shared_bytes) / chunk_bytes(t);
+    t->room = (int)max_of(max_of(t->chunks - t->held, 1), min_of(t->held, most_room));
+    t->shared_bytes += t->room * chunk_bytes(t);
+    return t->room <= most_room;
 }
 
 /* A cluster lies within one group of units. Those have 16 to 18 units, but a chip may have a smaller one. */
@@ -48,13 +51,32 @@ static i64 teams_at_once(const kiln_device *device, const rnn_teams *t) {
     return max_of((device->units / 16 - 1) * (16 / t->blocks) + 8 / t->blocks, 1);
 }
 
+/* From the scope and the units. False if the scope cannot have that many blocks, or fewer units need no more. */
+static bool shape_blocks(const rnn_problem *p, rnn_teams *t) {
+    const kiln_device *device = p->base.device;
+    const int most[] = {1, device->gpu.cluster, device->gpu.cooperative ? device->units : 0};
+    t->blocks = (int)ceil_div(p->hidden, t->units);
+    t->teams_at_once = teams_at_once(device, t);
+    return t->blocks <= most[t->scope] && (t->blocks > 1 || t->scope == RNN_BLOCK) &&
+           t->blocks * (t->units - 16) < p->hidden;
+}
+
+/* From the columns: as many teams as make whole rounds, so that each has as few sequences as it can. False if half the
+ * columns would do. */
+static bool shape_slice(const rnn_problem *p, rnn_teams *t) {
+    i64 rounds = ceil_div(ceil_div(p->batch, t->columns) * p->directions, t->teams_at_once);
+    t->slice = ceil_div(p->batch, rounds * t->teams_at_once / p->directions);
+    t->teams = ceil_div(p->batch, t->slice) * p->directions;
+    return t->slice > t->columns / 2;
+}
+
 /* ---- The cost model, in cycles. The constants were fitted to timings on an H200. ---- */
 
 static double product_cycles(const rnn_problem *p, const rnn_teams *t) {
     double waves = t->waves_m * t->waves_k, crowd = ceil(waves / 4), products = rnn_splits_f32(p) ? 3 : 1;
     double unit = crowd * t->tiles * t->chunks * eights_of(t) * 2 * products * 8;
     double chain = t->chunks * 2 * 32 * (rnn_splits_f32(p) ? 2.0 : 1.0 / t->chains);
-    double shared = waves * t->chunks * (double)t->slice / 2 + spilled_bytes(t) / 128.0;
+    double shared = waves * t->chunks * (double)t->slice / 2 + (t->chunks - t->held) * chunk_bytes(t) / 128.0;
     double sums = waves * t->tiles * eights_of(t) * (t->columns > 1 ? 4 : 2);
     return fmax(fmax(unit, chain), shared) + 0.3 * fmin(unit, shared) + sums;
 }
@@ -100,23 +122,11 @@ static int keep_if_fast(rnn_teams *best, int count, rnn_teams t) {
 }
 
 int rnn_team_layouts(const rnn_problem *p, int scope, rnn_teams *best) {
-    const kiln_device *device = p->base.device;
-    int most_blocks = scope == RNN_BLOCK     ? 1
-                      : scope == RNN_CLUSTER ? device->gpu.cluster
-                                             : device->gpu.cooperative * device->units;
     int count = 0;
     for (rnn_teams t = {scope, .units = 16}; t.units <= MOST_UNITS; t.units += 16) {
-        t.blocks = (int)ceil_div(p->hidden, t.units);
-        bool padded = t.blocks * (t.units - 16) >= p->hidden;
-        if (padded || t.blocks > most_blocks || (t.blocks == 1 && scope != RNN_BLOCK)) continue;
-        t.teams_at_once = teams_at_once(device, &t);
-        for (t.columns = 1; t.columns <= MOST_COLUMNS && t.columns / 2 < p->batch; t.columns *= 2) {
-            /* As many teams as make whole rounds, so that each has as few sequences as it can. */
-            i64 rounds = ceil_div(ceil_div(p->batch, t.columns) * p->directions, t.teams_at_once);
-            t.slice = ceil_div(p->batch, rounds * t.teams_at_once / p->directions);
-            t.teams = ceil_div(p->batch, t.slice) * p->directions;
-            if (t.slice > t.columns / 2) count = keep_if_fast(best, count, with_best_waves(p, t));
-        }
+        if (!shape_blocks(p, &t)) continue;
+        for (t.columns = 1; t.columns <= MOST_COLUMNS; t.columns *= 2)
+            if (shape_slice(p, &t)) count = keep_if_fast(best, count, with_best_waves(p, t));
     }
     return count;
 }

@@ -5,7 +5,7 @@
 
 typedef struct {
     int scope, blocks, units, columns;
-    int waves_m, waves_k, tiles, chunks, held, ahead, chains;
+    int waves_m, waves_k, tiles, chunks, held, room, ahead, chains;
     int vector_bytes, shared_bytes;
     i64 slice; /* sequences of a team, at most `columns` */
     i64 teams; /* in all */
