@@ -3,6 +3,7 @@
 #pragma once
 
 #include "blocks/cpu/isa.h"
+#include "blocks/cpu/lookahead.h"
 
 enum { BOX_AXES = 6 };
 
@@ -59,6 +60,7 @@ typedef struct {
     void (*load)(float *buffer, const void *tensor, const box *b);
     void (*add)(float *buffer, const void *tensor, const box *b, float scale); /* buffer += scale tensor */
     void (*store)(const float *buffer, void *tensor, const box *b);
+    void (*expect)(lookahead *l, const void *tensor, const box *b); /* adds the lines that a move will touch */
     double (*cycles)(const box *b, bool store); /* an estimate, for a tensor in the last-level cache */
 } box_kernels;
 

@@ -194,6 +194,27 @@ void FN(box_blend)(float *buffer, i64 count, void *tensor, const box *b, float a
     FN(box_store)(buffer, tensor, b);
 }
 
+static void expect(lookahead *l, const void *tensor, const box *b) {
+    box in_bytes = *b;
+    i64 run = type_bytes(b->type), offset = b->offset * run, index[BOX_AXES] = {0};
+    for (box_axis *a = in_bytes.axis; a < in_bytes.axis + b->rank; a++) {
+        if (a->tensor < 0) offset += (a->size - 1) * a->tensor * run;
+        a->buffer = a->tensor = llabs(a->tensor) * run;
+    }
+    box_axis axes[BOX_AXES];
+    int rank = simplify(&in_bytes, axes), inner = 0;
+    for (; inner < rank && axes[inner].tensor < run + LINE_BYTES; inner++)
+        run += (axes[inner].size - 1) * axes[inner].tensor;
+    box_axis rows = inner < rank ? axes[inner++] : (box_axis){1};
+    while (rank >= 0 && l->count < LOOKAHEAD_PLANES) {
+        lookahead_add(l, (const char *)tensor + offset, run, rows.size, rows.tensor);
+        int i = inner;
+        for (; i < rank && ++index[i] == axes[i].size; i++) index[i] = 0, offset -= (axes[i].size - 1) * axes[i].tensor;
+        if (i == rank) return;
+        offset += axes[i].tensor;
+    }
+}
+
 static double cycles(const box *b, bool store) {
     route r;
     if (!find_route(b, store ? STORE : LOAD, &r)) return 0;
@@ -206,8 +227,8 @@ static double cycles(const box *b, bool store) {
     /* Memory comes in runs of whole lines, and the first line of each is not prefetched. */
     box_axis dense = r.across.size > 1 && llabs(r.across.tensor) < llabs(r.along.tensor) ? r.across : r.along;
     double bytes = (double)(dense.size * min_of(llabs(dense.tensor) * type_bytes(b->type), 64));
-    double fetching = along * across / (double)dense.size * (bytes / 24 + 4);
+    double fetching = along * across / (double)dense.size * (bytes / 16 + 16);
     return 200 + planes * (10 + moving + fetching);
 }
 
-const box_kernels FN(box_kernels) = {FN(box_load), FN(box_add), FN(box_store), cycles};
+const box_kernels FN(box_kernels) = {FN(box_load), FN(box_add), FN(box_store), expect, cycles};

@@ -21,6 +21,7 @@
 #pragma once
 
 #include "blocks/cpu/isa.h"
+#include "blocks/cpu/lookahead.h"
 
 typedef struct {
     i64 a, other;
@@ -35,6 +36,7 @@ typedef struct {
     bool accumulate;                         /* otherwise `c` is never read */
     /* Each lane has its own product: column n takes a[A(m) + A(k) + n % lanes]. Needs a term list and whole vectors. */
     bool lanewise;
+    lookahead *ahead; /* may be NULL; needs a term list */
 } product;
 
 typedef struct {

@@ -8,7 +8,7 @@
 #include "blocks/cpu/vec.h"
 #include <math.h>
 
-enum { MAX_ROWS = 9, MAX_VECTORS = 4, GOOD_ROWS = 6 };
+enum { MAX_ROWS = 9, MAX_VECTORS = 4, GOOD_ROWS = 6, STRETCH = 16 /* terms between two steps of the lookahead */ };
 
 /* The rows that fit beside the vectors of b and one element of a. */
 INLINE i64 rows_beside(i64 vectors) { return min_of((VEC_REGISTERS - 1) / vectors - 1, MAX_ROWS); }
@@ -37,12 +37,20 @@ INLINE void add_terms(const product *p, tile_shape s, tile_sums sums, const floa
     if (!term) {
         i64 a_term = p->a_term, b_term = p->b_term;
         for (i64 k = 0; k < p->depth; k++) add_term(s, false, sums, a, k * a_term, b + k * b_term);
-    } else if (p->lanewise) {
-        for (const offset_pair *end = term + p->depth; term < end; term++)
-            add_term(s, true, sums, a, term->a, b + term->other);
-    } else {
-        for (const offset_pair *end = term + p->depth; term < end; term++)
-            add_term(s, false, sums, a, term->a, b + term->other);
+        return;
+    }
+    for (const offset_pair *end = term + p->depth; term < end;) {
+        const offset_pair *stop = end;
+        if (p->ahead && p->ahead->count) {
+            lookahead_step(p->ahead);
+            stop = term + min_of(end - term, STRETCH);
+        }
+        if (p->lanewise) do
+                add_term(s, true, sums, a, term->a, b + term->other);
+            while (++term < stop);
+        else do
+                add_term(s, false, sums, a, term->a, b + term->other);
+            while (++term < stop);
     }
 }
 
@@ -93,6 +101,8 @@ static tile_run *const runs[] = {EACH_SHAPE(NAME_RUN)};
 static void run_strip(const product *p, i64 vectors, i64 column) {
     i64 tiles = ceil_div(p->rows, rows_beside(max_of(vectors, 1))), height = p->rows / tiles,
         tall = p->rows % tiles * (height + 1);
+    if (p->ahead && p->depth)
+        p->ahead->step = ceil_div(p->ahead->quota * vectors * LANES, p->columns * tiles * ceil_div(p->depth, STRETCH));
     if (tall) runs[vectors * MAX_ROWS + height](p, 0, tall, column);
     runs[vectors * MAX_ROWS + height - 1](p, tall, p->rows, column);
 }

@@ -22,9 +22,9 @@ static bool has_one_chunk(const layout *l) {
 static i64 spare_panels(const layout *l) { return l->g.problem->type == KILN_I8; }
 static i64 own_weight_panels(const layout *l) { return l->t.supply == WEIGHTS_BY_TASK; }
 
-/* Weights packed ahead are [slab of groups][panel][source channel][tap][width]. */
+/* Weights packed ahead are [bundle][panel][source channel][tap][width]. */
 static i64 packed_panels(const layout *l) {
-    return ceil_div(l->g.target.size[GROUP], l->tile[GROUP]) * ceil_div(l->g.target.size[CHANNEL], l->panel);
+    return ceil_div(l->g.target.size[GROUP], l->bundle) * ceil_div(l->g.target.size[CHANNEL], l->panel);
 }
 
 static size_t packed_bytes(const layout *l) {
@@ -42,19 +42,20 @@ static double estimate(const layout *l) {
     double chunks = c.tap_chunks * c.channel_chunks;
     i64 channels = (i64)ceil((double)g->target.size[CHANNEL] / c.panels);
     product one = {.rows = ceil_div(l->tile_pixels, l->phases),
-                   .columns = round_up(channels * l->tile[GROUP], g->product->lanes),
+                   .columns = round_up(channels * l->bundle, g->product->lanes),
                    .lanewise = l->t.lanes == ACROSS_GROUPS};
     if (l->t.lanes == ACROSS_PIXELS) one.rows = channels, one.columns = l->phase_floats;
     double depth = c.taps * (double)g->source.size[CHANNEL] / c.channel_chunks / phases;
     /* Weights that a task does not copy still have to come into its cache. */
     double fetch = (double)(l->chunk[OUTER] * l->chunk_taps * l->width) / 8;
     double multiply = phases * g->product->cycles(&one, depth) + (own_weight_panels(l) ? c.weights : fetch);
-    double cycles = c.tiles * c.slabs * (blocks * chunks * c.patch + c.panels * (chunks * multiply + c.pixels));
+    double cycles = c.tiles * (c.slabs * (blocks * chunks * c.patch + c.panels * c.pixels) +
+                               c.bundles * c.panels * chunks * multiply);
     cycles += c.tiles * c.tables * (c.tap_chunks > 1 ? c.slabs * blocks * c.tap_chunks : 1);
     double seconds = threaded_seconds(g->problem, cycles, (i64)(c.tiles * c.slabs * blocks));
     if (!workspace_bytes(l)) return seconds;
-    double packing = c.slabs * c.panels * chunks * (c.weights + 2 * fetch);
-    return seconds + threaded_seconds(g->problem, packing, (i64)(c.slabs * c.panels * c.channel_chunks));
+    double packing = c.bundles * c.panels * chunks * (c.weights + 2 * fetch);
+    return seconds + threaded_seconds(g->problem, packing, (i64)(c.bundles * c.panels * c.channel_chunks));
 }
 
 typedef struct {
@@ -102,13 +103,11 @@ static void propose(const problem *base, proposals *out) {
 
 static kiln_status build(kiln_plan *plan) {
     layout *l = plan->state;
-    memcpy(&l->t, plan->candidate.config, sizeof l->t);
-    l->g = geometry_of(as_conv(plan->problem), l->t.backward);
-    layout_complete(l);
+    layout_from(l, plan);
     if (plan->problem->flags & KILN_PACKED_WEIGHTS) plan->packed_bytes = packed_bytes(l);
     snprintf(plan->packed_form, sizeof plan->packed_form,
              "%s panels of %" PRId64 " in %" PRId64 " of %" PRId64 " groups", l->t.backward ? "backward" : "forward",
-             l->width, l->tile[GROUP], l->g.target.size[GROUP]);
+             l->width, l->bundle, l->g.target.size[GROUP]);
     return KILN_OK;
 }
 
@@ -121,8 +120,8 @@ static i64 offset_of(const box_block *block, const i64 *stride, int axes) {
 }
 
 static i64 packed_offset(const layout *l, const box_block *block) {
-    i64 slab = block->start[GROUP] / l->tile[GROUP];
-    i64 panel = slab * ceil_div(l->g.target.size[CHANNEL], l->panel) + block->start[CHANNEL] / l->panel;
+    i64 bundle = block->start[GROUP] / l->bundle;
+    i64 panel = bundle * ceil_div(l->g.target.size[CHANNEL], l->panel) + block->start[CHANNEL] / l->panel;
     return panel * l->weight_floats + offset_of(block, l->weight_stride, PLACE_AXES);
 }
 
@@ -134,7 +133,7 @@ static void copy_weights(const layout *l, float *to, const void *weights, const 
 /* Shares the work among the threads of the enclosing parallel region. */
 static void pack_all(const layout *l, const void *weights, float *packed) {
     const i64 *size = l->g.weights.size;
-    i64 most[BOX_AXES] = {4 * LINE_FLOATS, size[DEPTH], size[HEIGHT], size[WIDTH], l->tile[GROUP], l->panel};
+    i64 most[BOX_AXES] = {4 * LINE_FLOATS, size[DEPTH], size[HEIGHT], size[WIDTH], l->bundle, l->panel};
     i64 blocks = box_block_count(size, most);
 #pragma omp for schedule(static)
     for (i64 i = 0; i < blocks; i++) {
@@ -161,9 +160,10 @@ typedef struct {
     const call *call;
     const epilogue_kernels *epilogue;
     const float *packed;
-    window window;
     float *weights, *spare, *sums;
     i64 panel_step; /* from one panel's sums to the next's */
+    bool weights_are_far;
+    window window;
 } worker;
 
 static const float *weights_of(const worker *k, const box_block *block) {
@@ -176,24 +176,27 @@ static const float *weights_of(const worker *k, const box_block *block) {
     return k->weights;
 }
 
-/* `block` is one panel of the window's chunk. */
-static void multiply(const worker *k, const box_block *block, float *sums, bool accumulate) {
+/* `block` is one panel and bundle of the window's chunk. */
+static void multiply_bundle(worker *k, const box_block *block, const float *patch, float *sums, bool accumulate) {
     const layout *l = k->layout;
-    const window *w = &k->window;
+    window *w = &k->window;
     const float *weights = weights_of(k, block);
     for (i64 index = 0; index < w->phase_count; index++) {
         const tile_phase *phase = &w->phases[index];
-        product p = {
-            .depth = phase->taps * block->size[OUTER], .c = sums, .term_list = phase->terms, .accumulate = accumulate};
+        product p = {.depth = phase->taps * block->size[OUTER],
+                     .c = sums,
+                     .term_list = phase->terms,
+                     .accumulate = accumulate,
+                     .ahead = &w->ahead};
         if (accumulate && !p.depth) continue;
         if (l->t.lanes == ACROSS_PIXELS) {
             p.a = weights, p.rows = block->size[CHANNEL], p.a_row = l->weight_stride[CHANNEL];
-            p.b = w->patch, p.columns = 1;
+            p.b = patch, p.columns = 1;
             for (int i = 0; i < PLACE_AXES; i++) p.columns += (phase->size[i] - 1) * l->pixel_stride[i];
             p.c += index * l->phase_floats, p.c_row = l->pixel_stride[CHANNEL];
         } else {
-            p.a = w->patch, p.rows = phase->pixel_count, p.row_list = phase->pixels;
-            p.b = weights, p.columns = block->size[CHANNEL] * l->tile[GROUP];
+            p.a = patch, p.rows = phase->pixel_count, p.row_list = phase->pixels;
+            p.b = weights, p.columns = block->size[CHANNEL] * l->bundle;
             p.lanewise = l->t.lanes == ACROSS_GROUPS;
         }
         p.columns = round_up(p.columns, l->g.product->lanes);
@@ -201,44 +204,88 @@ static void multiply(const worker *k, const box_block *block, float *sums, bool 
     }
 }
 
-static void run_chunk(worker *k, const box_block *tile, box_block chunk, bool first, bool last) {
+static void multiply(worker *k, const box_block *panel, float *sums, bool accumulate) {
     const layout *l = k->layout;
-    window_move(&k->window, k->call->data[l->g.source.operand], tile, &chunk);
-    sum_block s = {k->sums, k->spare, l->pixel_floats, l->pixel_stride, &l->g.target, *tile};
-    if (l->t.lanes == ACROSS_PIXELS) s.apart = &k->window;
-    chunk.start[GROUP] = tile->start[GROUP], chunk.size[GROUP] = tile->size[GROUP];
-    for (i64 at = 0; at < tile->size[CHANNEL]; at += l->panel, s.values += k->panel_step) {
-        chunk.start[CHANNEL] = s.block.start[CHANNEL] = tile->start[CHANNEL] + at;
-        chunk.size[CHANNEL] = s.block.size[CHANNEL] = min_of(l->panel, tile->size[CHANNEL] - at);
+    for (i64 at = 0; at < panel->size[GROUP]; at += l->bundle) {
+        box_block block = bundle_of(l, panel, at / l->bundle);
+        multiply_bundle(k, &block, k->window.patch + at * l->patch_stride[GROUP], sums + at * l->pixel_stride[GROUP],
+                        accumulate);
+    }
+}
+
+/* One chunk of one task. Source channels change fastest, since they leave the window's tables as they are. */
+typedef struct {
+    box_block tile, chunk; /* the chunk has the tile's groups and target channels */
+    bool first, last;
+} stage;
+
+static stage stage_at(const layout *l, i64 task, i64 index) {
+    const i64 *size = l->g.weights.size, taps[BOX_AXES] = {1, size[DEPTH], size[HEIGHT], size[WIDTH], 1, 1};
+    i64 channel_chunks = ceil_div(max_of(size[OUTER], 1), l->chunk[OUTER]);
+    stage s = {box_block_at(l->g.target.size, l->tile, task), box_block_at(taps, l->chunk, index / channel_chunks),
+               .first = !index, .last = index + 1 == channel_chunks * box_block_count(taps, l->chunk)};
+    s.chunk.start[OUTER] = index % channel_chunks * l->chunk[OUTER];
+    s.chunk.size[OUTER] = min_of(l->chunk[OUTER], size[OUTER] - s.chunk.start[OUTER]);
+    for (int i = GROUP; i < BOX_AXES; i++) s.chunk.start[i] = s.tile.start[i], s.chunk.size[i] = s.tile.size[i];
+    return s;
+}
+
+static void expect_weights(worker *k, box_block panel) {
+    const layout *l = k->layout;
+    if (!k->weights_are_far || !panel.size[OUTER]) return;
+    if (l->t.supply != WEIGHTS_AHEAD) expect_block(&l->g, &k->window.ahead, k->call, &l->g.weights, &panel);
+    else if (l->chunk_taps == conv_taps(l->g.problem))
+        lookahead_add(&k->window.ahead, k->packed + packed_offset(l, &panel),
+                      panel.size[OUTER] * l->weight_stride[OUTER] * (i64)sizeof(float), 1, 0);
+}
+
+static void run_stage(worker *k, const stage *now, const stage *next) {
+    const layout *l = k->layout;
+    const void *source = k->call->data[l->g.source.operand];
+    window *w = &k->window;
+    window_move(w, source, &now->tile, &now->chunk);
+    window_expect(w, source, next ? &next->tile : NULL, next ? &next->chunk : NULL);
+    i64 patch_lines = w->ahead.lines, panels = ceil_div(now->tile.size[CHANNEL], l->panel);
+    sum_block s = {k->sums, k->spare, l->pixel_floats, l->pixel_stride, &l->g.target};
+    if (l->t.lanes == ACROSS_PIXELS) s.apart = w;
+    for (i64 i = 0; i < panels; i++, s.values += k->panel_step) {
+        box_block weights = panel_of(l, &now->chunk, i);
+        s.block = panel_of(l, &now->tile, i);
+        if (i + 1 < panels) expect_weights(k, panel_of(l, &now->chunk, i + 1));
+        else if (next) expect_weights(k, panel_of(l, &next->chunk, 0));
+        if (now->last) expect_block(&l->g, &w->ahead, k->call, &l->g.target, &s.block);
+        lookahead_pace(&w->ahead, patch_lines * (panels - 1 - i) / panels,
+                       ceil_div(weights.size[GROUP], l->bundle) * w->phase_count);
         if (spare_panels(l)) {
-            multiply(k, &chunk, k->spare, false);
-            k->epilogue->add_integers(s.values, k->spare, s.count, first);
+            multiply(k, &weights, k->spare, false);
+            k->epilogue->add_integers(s.values, k->spare, s.count, now->first);
         } else {
-            multiply(k, &chunk, s.values, !first);
+            multiply(k, &weights, s.values, !now->first);
         }
-        if (last) k->epilogue->finish(l->g.problem, k->call, &s);
+        if (now->last) k->epilogue->finish(l->g.problem, k->call, &s);
     }
 }
 
-/* Source channels change fastest, since they leave the window's tables as they are. */
-static void run_task(worker *k, const box_block *tile) {
-    const layout *l = k->layout;
-    const i64 *size = l->g.weights.size;
-    i64 taps[BOX_AXES] = {1, size[DEPTH], size[HEIGHT], size[WIDTH], 1, 1},
-        tap_chunks = box_block_count(taps, l->chunk);
-    for (i64 i = 0; i < tap_chunks; i++) {
-        box_block chunk = box_block_at(taps, l->chunk, i);
-        do {
-            chunk.size[OUTER] = min_of(l->chunk[OUTER], size[OUTER] - chunk.start[OUTER]);
-            bool last = i == tap_chunks - 1 && chunk.start[OUTER] + chunk.size[OUTER] == size[OUTER];
-            run_chunk(k, tile, chunk, !i && !chunk.start[OUTER], last);
-        } while ((chunk.start[OUTER] += l->chunk[OUTER]) < size[OUTER]);
+static void run_tasks(worker *k, task_queue *queue) {
+    task_cursor cursor = tasks_join(queue);
+    i64 task = tasks_next(&cursor);
+    if (task < 0) return;
+    stage now = stage_at(k->layout, task, 0);
+    for (i64 index = 0; !now.last || (task = tasks_next(&cursor)) >= 0;) {
+        index = now.last ? 0 : index + 1;
+        stage next = stage_at(k->layout, task, index);
+        run_stage(k, &now, &next);
+        now = next;
     }
+    run_stage(k, &now, NULL);
 }
 
-static void run_thread(const layout *l, const call *c, i64 tasks) {
+static void run_thread(const layout *l, const call *c, task_queue *queue) {
     _Alignas(64) float scratch[SCRATCH_FLOATS];
-    worker k = {l, c, ISA_PICK(l->g.problem->base.device, conv_epilogue), c->data[CONV_W]};
+    const problem *p = &l->g.problem->base;
+    worker k; /* too large to clear for each call */
+    k.layout = l, k.call = c, k.epilogue = ISA_PICK(p->device, conv_epilogue), k.packed = c->data[CONV_W];
+    k.weights_are_far = l->g.looks_ahead && tensor_elements(&p->operands[CONV_W].tensor) > SCRATCH_FLOATS;
     window_open(&k.window, l, scratch);
     k.weights = k.window.patch + l->patch_floats;
     k.spare = k.weights + own_weight_panels(l) * l->weight_floats;
@@ -250,18 +297,14 @@ static void run_thread(const layout *l, const call *c, i64 tasks) {
         k.packed = (float *)c->workspace;
         pack_all(l, c->data[CONV_W], (float *)c->workspace);
     }
-#pragma omp for schedule(static) nowait
-    for (i64 task = 0; task < tasks; task++) {
-        box_block tile = box_block_at(l->g.target.size, l->tile, task);
-        run_task(&k, &tile);
-    }
+    run_tasks(&k, queue);
 }
 
 static kiln_status run(const kiln_plan *plan, const call *c) {
     const layout *l = plan->state;
-    i64 tasks = box_block_count(l->g.target.size, l->tile);
-#pragma omp parallel num_threads(plan->problem->threads) if (tasks > 1)
-    run_thread(l, c, tasks);
+    task_queue queue = {box_block_count(l->g.target.size, l->tile)};
+#pragma omp parallel num_threads(plan->problem->threads) if (queue.count > 1)
+    run_thread(l, c, &queue);
     return KILN_OK;
 }
 

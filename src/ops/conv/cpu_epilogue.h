@@ -13,6 +13,11 @@ typedef struct {
     const window *apart; /* if not NULL, its phases lie one after another in the values */
 } sum_block;
 
+/* The output is just the sums. */
+static inline bool is_plain(const conv_problem *p, const call *c) {
+    return c->alpha == 1 && c->beta == 0 && !p->bias_type && !p->has_residual && !p->function.mode;
+}
+
 typedef struct {
     /* Applies alpha, beta, bias, residual and function, which spoils the sums, and stores them. */
     void (*finish)(const conv_problem *p, const call *c, const sum_block *sums);

@@ -27,7 +27,8 @@ geometry geometry_of(const conv_problem *p, bool backward) {
                   .box = ISA_PICK(p->base.device, box_kernels),
                   .source = backward ? y : x,
                   .target = backward ? x : y,
-                  .rule[OUTER] = {1, 1, 1, 0}};
+                  .rule[OUTER] = {1, 1, 1, 0},
+                  .looks_ahead = problem_bytes(&p->base) > (double)p->base.device->cpu.l2_bytes / 2};
     const conv_strides *w = &p->w;
     g.weights =
         (tensor_view){CONV_W,
@@ -50,6 +51,27 @@ box box_of(const tensor_view *v, const box_block *block, const i64 stride[BOX_AX
     return b;
 }
 
+void expect_block(const geometry *g, lookahead *ahead, const call *c, const tensor_view *v, const box_block *block) {
+    if (!g->looks_ahead) return;
+    box b = box_of(v, block, v->stride);
+    g->box->expect(ahead, c->data[v->operand], &b);
+}
+
+box_block reach_of(const geometry *g, const box_block *tile, const box_block *weights) {
+    box_block b = *tile;
+    b.start[CHANNEL] = weights->start[OUTER], b.size[CHANNEL] = weights->size[OUTER];
+    for (int i = DEPTH; i < PLACE_AXES; i++) {
+        tap_rule r = g->rule[i];
+        i64 first = tile->start[i] * r.up + weights->start[i] * r.dilation + r.origin;
+        i64 taps = (weights->size[i] - 1) * r.dilation, low = max_of(first + min_of(taps, 0), 0);
+        i64 end = max_of(first + max_of(taps, 0) + (tile->size[i] - 1) * r.up + 1, 0);
+        if (r.down > 1) low = ceil_div(low, r.down), end = ceil_div(end, r.down);
+        b.size[i] = max_of(min_of(end, g->source.size[i]) - low, 0);
+        b.start[i] = b.size[i] ? low : 0;
+    }
+    return b;
+}
+
 /* ---- Layout ---- */
 
 static patch_axis plan_axis(tap_rule r, i64 tile, i64 taps, bool contiguous, bool unfolded) {
@@ -61,9 +83,6 @@ static patch_axis plan_axis(tap_rule r, i64 tile, i64 taps, bool contiguous, boo
     shared.length = ((tile - 1) * r.up + reach) / (shared.step * r.down) + 1;
     return shared.planes * shared.length <= each.planes * each.length ? shared : each;
 }
-
-/* Rows a multiple of many cache lines apart would crowd into a few of the cache's sets. */
-static i64 spread(i64 floats) { return floats % (4 * LINE_FLOATS) ? floats : floats + LINE_FLOATS; }
 
 static void lay_out_patch(layout *l) {
     const geometry *g = &l->g;
@@ -82,28 +101,29 @@ static void lay_out_patch(layout *l) {
     i64 floats = channels_last ? spread(l->chunk[OUTER] * l->tile[GROUP]) : 1;
     for (int i = WIDTH; i >= OUTER; i--) l->patch_stride[i] = floats, floats *= l->axis[i].length;
     for (int i = WIDTH; i >= OUTER; i--) l->axis[i].plane_stride = floats, floats *= l->axis[i].planes;
-    l->patch_stride[GROUP] = 1;
-    l->patch_stride[CHANNEL] = channels_last ? l->tile[GROUP] : spread(round_up(floats, LINE_FLOATS));
-    if (!channels_last) floats = l->chunk[OUTER] * l->patch_stride[CHANNEL];
+    i64 channel = channels_last ? 1 : spread(round_up(floats, LINE_FLOATS));
+    l->patch_stride[GROUP] = l->bundle > 1 ? 1 : l->chunk[OUTER] * channel;
+    l->patch_stride[CHANNEL] = l->bundle > 1 ? l->tile[GROUP] : channel;
+    if (!channels_last) floats = l->tile[GROUP] * l->patch_stride[GROUP];
     l->patch_floats = round_up(floats, LINE_FLOATS) + LINE_FLOATS; /* a row's last vector may pass its end */
 }
 
 /* Across pixels a phase has the patch's strides, so that it is one run of vectors; the gaps in it get junk. */
 static void lay_out_pixels(layout *l) {
     bool across_pixels = l->t.lanes == ACROSS_PIXELS;
-    i64 last = 0;
+    i64 last = 0, pixel = l->tile[GROUP] > l->bundle ? spread(l->tile[GROUP] / l->bundle * l->width) : l->width;
     l->phases = l->tile_pixels = 1;
     for (int i = WIDTH; i >= OUTER; i--) {
-        l->pixel_stride[i] = across_pixels ? l->patch_stride[i] : l->tile_pixels * l->width;
+        l->pixel_stride[i] = across_pixels ? l->patch_stride[i] : l->tile_pixels * pixel;
         last += (l->tile[i] - 1) / l->g.rule[i].down * l->pixel_stride[i];
         l->phases *= min_of(l->g.rule[i].down, l->tile[i]);
         l->tile_pixels *= l->tile[i];
     }
     l->phase_floats = round_up(last + 1, l->g.product->lanes);
-    l->pixel_stride[GROUP] = 1;
-    l->pixel_stride[CHANNEL] = across_pixels ? spread(l->phases * l->phase_floats) : l->tile[GROUP];
+    l->pixel_stride[CHANNEL] = across_pixels ? spread(l->phases * l->phase_floats) : l->bundle;
+    l->pixel_stride[GROUP] = across_pixels ? l->panel * l->pixel_stride[CHANNEL] : l->bundle > 1 ? 1 : l->width;
     l->pixel_floats =
-        round_up(across_pixels ? l->panel * l->pixel_stride[CHANNEL] : l->tile_pixels * l->width, LINE_FLOATS);
+        round_up(across_pixels ? l->tile[GROUP] * l->pixel_stride[GROUP] : l->tile_pixels * pixel, LINE_FLOATS);
 }
 
 /* Weights packed ahead are one chunk that holds everything. */
@@ -112,17 +132,18 @@ static void lay_out_weights(layout *l) {
     i64 floats = l->width;
     for (int i = WIDTH; i >= OUTER; i--) l->weight_stride[i] = floats, floats *= size[i];
     l->weight_stride[GROUP] = 1;
-    l->weight_stride[CHANNEL] = l->tile[GROUP];
+    l->weight_stride[CHANNEL] = l->bundle;
     l->weight_floats = round_up(floats, LINE_FLOATS);
     if (l->t.supply == WEIGHTS_IN_PLACE) memcpy(l->weight_stride, l->g.weights.stride, sizeof l->weight_stride);
 }
 
 static void set_panel(layout *l) {
-    l->panel = min_of(l->g.product->panel / l->t.tile[GROUP], l->g.target.size[CHANNEL]);
-    l->width = round_up(l->panel * l->t.tile[GROUP], l->g.product->lanes);
+    l->bundle = l->t.lanes == ACROSS_GROUPS ? l->g.product->lanes : 1;
+    l->panel = min_of(l->t.panel / l->bundle, l->g.target.size[CHANNEL]);
+    l->width = round_up(l->panel * l->bundle, l->g.product->lanes);
 }
 
-void layout_complete(layout *l) {
+static void layout_complete(layout *l) {
     for (int i = 0; i < BOX_AXES; i++) {
         l->tile[i] = l->t.tile[i];
         l->chunk[i] = i < PLACE_AXES ? l->t.chunk[i] : l->t.tile[i];
@@ -135,6 +156,12 @@ void layout_complete(layout *l) {
     i64 pairs = l->chunk[OUTER] * l->chunk_taps + (l->t.lanes == ACROSS_PIXELS ? 0 : l->tile_pixels);
     i64 bytes = l->phases * (i64)sizeof(tile_phase) + pairs * (i64)sizeof(offset_pair);
     l->table_floats = round_up(bytes / (i64)sizeof(float), LINE_FLOATS);
+}
+
+void layout_from(layout *l, const kiln_plan *plan) {
+    memcpy(&l->t, plan->candidate.config, sizeof l->t);
+    l->g = geometry_of(as_conv(plan->problem), l->t.backward);
+    layout_complete(l);
 }
 
 bool layout_fit(layout *l, i64 limit, i64 pixel_panels, i64 weight_panels) {
@@ -151,6 +178,8 @@ bool layout_fit(layout *l, i64 limit, i64 pixel_panels, i64 weight_panels) {
 }
 
 /* ---- The tilings worth trying ---- */
+
+enum { MOST_SLAB_CHANNELS = 1024 };
 
 /* A tile of about `pixels`. Its innermost axis takes what it can, or with `sides` of 2 or 3 shares with the next ones.
  */
@@ -185,12 +214,9 @@ static void visit_channel_blocks(layout *l, tiling_visitor *visit, void *context
     }
 }
 
-void tilings_visit(const geometry *g, tiling base, tiling_visitor *visit, void *context) {
+static void visit_tiles(layout l, tiling_visitor *visit, void *context) {
     static const i64 pixel_counts[] = {1, 16, 32, 48, 64, 96, 128, 200, 256, 400, 512, 800, 1200, 2048, 4096, 8192};
-    layout l = {*g, base};
-    l.t.tile[GROUP] = base.lanes == ACROSS_GROUPS ? g->product->lanes : 1;
-    set_panel(&l);
-    shape_chunk(&l);
+    const geometry *g = &l.g;
     int windowed = 0; /* the innermost axes among which are all that have several taps */
     for (int i = WIDTH; i > OUTER; i--) windowed = g->weights.size[i] > 1 ? WIDTH + 1 - i : windowed;
     for (int sides = 1; sides <= max_of(windowed, 1); sides++) {
@@ -201,9 +227,35 @@ void tilings_visit(const geometry *g, tiling base, tiling_visitor *visit, void *
                 (sides > 1 && l.t.tile[WIDTH + 2 - sides] == g->target.size[WIDTH + 2 - sides]))
                 continue;
             memcpy(last, l.t.tile, sizeof last);
-            for (l.t.unfolded = 0; l.t.unfolded <= (base.lanes == ACROSS_PIXELS ? windowed : 0); l.t.unfolded++)
+            for (l.t.unfolded = 0; l.t.unfolded <= (l.t.lanes == ACROSS_PIXELS ? windowed : 0); l.t.unfolded++)
                 visit_channel_blocks(&l, visit, context);
         }
+    }
+}
+
+/* Several bundles make longer runs of a channels-last tensor. Lanes hold them in order only if they have one channel.
+ */
+static void visit_slabs(layout l, tiling_visitor *visit, void *context) {
+    i64 groups = l.g.target.size[GROUP], channels = max_of(l.g.target.size[CHANNEL], l.g.source.size[CHANNEL]);
+    i64 widest = l.bundle > 1 && l.panel > 1 ? l.bundle : max_of(MOST_SLAB_CHANNELS / channels, l.bundle);
+    for (i64 most = l.bundle, last = 0; last < groups && most <= widest; most *= 4) {
+        l.t.tile[GROUP] = (i32)(last = even_block(groups, most, l.bundle));
+        visit_tiles(l, visit, context);
+    }
+}
+
+void tilings_visit(const geometry *g, tiling base, tiling_visitor *visit, void *context) {
+    const problem *p = &g->problem->base;
+    layout l = {*g, base};
+    /* Half panels give many threads weights of their own. Packed weights keep one form for all batch sizes. */
+    i64 whole = g->product->panel, channels = g->target.size[CHANNEL];
+    bool halves = base.lanes == ACROSS_CHANNELS && channels > whole / 2 && !(p->flags & KILN_PACKED_WEIGHTS) &&
+                  ceil_div(channels, whole) * g->target.size[GROUP] < p->threads && p->threads > 2;
+    for (i64 panel = whole; panel >= (halves ? whole / 2 : whole); panel /= 2) {
+        l.t.panel = (i32)panel;
+        set_panel(&l);
+        shape_chunk(&l);
+        visit_slabs(l, visit, context);
     }
 }
 
@@ -248,8 +300,10 @@ layout_costs layout_estimate(const layout *l) {
     }
     c.channel_chunks = (double)ceil_div(max_of(g->source.size[CHANNEL], 1), l->chunk[OUTER]);
     c.slabs = (double)ceil_div(g->target.size[GROUP], l->tile[GROUP]);
+    c.bundles = (double)ceil_div(g->target.size[GROUP], l->bundle);
     c.panels = (double)ceil_div(g->target.size[CHANNEL], l->panel);
-    patch.size[GROUP] = pixels.size[GROUP] = weights.size[GROUP] = min_of(l->tile[GROUP], g->target.size[GROUP]);
+    patch.size[GROUP] = pixels.size[GROUP] = min_of(l->tile[GROUP], g->target.size[GROUP]);
+    weights.size[GROUP] = min_of(l->bundle, g->target.size[GROUP]);
     patch.size[CHANNEL] = l->chunk[OUTER];
     pixels.size[CHANNEL] = weights.size[CHANNEL] = l->panel;
     c.patch = planes * move_cycles(l, &g->source, &patch, l->patch_stride, step);
@@ -262,8 +316,9 @@ layout_costs layout_estimate(const layout *l) {
 double threaded_seconds(const conv_problem *p, double cycles, i64 tasks) {
     const double hertz = 3.1e9, start_threads = 2e-6;
     i64 threads = p->base.threads;
-    return cycles / hertz * (double)ceil_div(tasks, threads) / (double)tasks +
-           (min_of(tasks, threads) > 1) * start_threads;
+    /* Cores seldom keep pace, and the slowest is still at its last task when the others are done. */
+    double turns = (double)ceil_div(tasks, threads) + (min_of(tasks, threads) > 1 ? 0.1 : 0);
+    return cycles / hertz * turns / (double)tasks + (min_of(tasks, threads) > 1) * start_threads;
 }
 
 void tiling_offer(proposals *out, const tiling *t, double seconds, size_t workspace) {
@@ -271,7 +326,7 @@ void tiling_offer(proposals *out, const tiling *t, double seconds, size_t worksp
                                                                                               " ahead"};
     char splits[24] = "";
     if (t->splits) snprintf(splits, sizeof splits, " source=%c splits=%d", t->backward ? 'y' : 'x', t->splits);
-    offer(out, t, sizeof *t, seconds, workspace, "lanes=%s tile=%dx%dx%dx%dx%d chunk=%d unfold=%d%s%s", lanes[t->lanes],
-          t->tile[OUTER], t->tile[DEPTH], t->tile[HEIGHT], t->tile[WIDTH], t->tile[CHANNEL], t->chunk[OUTER],
-          t->unfolded, supplies[t->supply], splits);
+    offer(out, t, sizeof *t, seconds, workspace, "lanes=%s tile=%dx%dx%dx%dx%dx%d panel=%d chunk=%d unfold=%d%s%s",
+          lanes[t->lanes], t->tile[OUTER], t->tile[DEPTH], t->tile[HEIGHT], t->tile[WIDTH], t->tile[GROUP],
+          t->tile[CHANNEL], t->panel, t->chunk[OUTER], t->unfolded, supplies[t->supply], splits);
 }

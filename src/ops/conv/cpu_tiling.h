@@ -12,6 +12,7 @@
 
 #include "blocks/cpu/box.h"
 #include "blocks/cpu/product.h"
+#include "blocks/cpu/tasks.h"
 #include "ops/conv/conv.h"
 
 /* The axes of every box. In the weights, OUTER is the source's channel and CHANNEL is the target's. */
@@ -42,6 +43,7 @@ typedef struct {
     const box_kernels *box;
     tensor_view source, target, weights;
     tap_rule rule[PLACE_AXES];
+    bool looks_ahead; /* the tensors are too large to be in the cache already */
 } geometry;
 
 /* What the lanes of a vector hold. Target channels are the usual choice. Pixels suit channels-first tensors and few
@@ -59,6 +61,7 @@ typedef struct {
     int unfolded;          /* so many of the innermost axes have a plane for each tap */
     i32 tile[BOX_AXES];    /* of the target, in one task */
     i32 chunk[PLACE_AXES]; /* source channels, and taps */
+    i32 panel;             /* the most lanes that a panel fills */
     i32 splits;            /* backward weights: the tiles are shared out among so many partial sums */
 } tiling;
 
@@ -80,23 +83,48 @@ typedef struct {
     geometry g;
     tiling t;
     i64 tile[BOX_AXES], chunk[BOX_AXES];
+    i64 bundle;       /* the groups in one product; a tile has a whole number of bundles */
     i64 panel, width; /* the target channels in a panel, and the whole vectors that they fill */
     patch_axis axis[PLACE_AXES];
     i64 patch_stride[BOX_AXES], pixel_stride[BOX_AXES], weight_stride[BOX_AXES];
     i64 phases, phase_floats; /* ACROSS_PIXELS keeps each phase apart in the pixel buffer */
     i64 tile_pixels, chunk_taps, patch_pixels;
-    i64 patch_floats, pixel_floats, weight_floats; /* the last two are of one panel */
+    i64 patch_floats, pixel_floats, weight_floats; /* pixels of one panel; weights of one panel and bundle */
     i64 table_floats;
 } layout;
 
 geometry geometry_of(const conv_problem *p, bool backward);
 /* A tensor with the target's shape, such as the residual. */
 tensor_view view_like(const tensor_view *like, int index, const conv_strides *s);
-/* Fills in the rest of `l` from its geometry and tiling. */
-void layout_complete(layout *l);
+/* The layout of the plan's candidate. */
+void layout_from(layout *l, const kiln_plan *plan);
 
 /* The block of a tensor, to be moved to or from a buffer with these strides. */
 box box_of(const tensor_view *v, const box_block *block, const i64 stride[BOX_AXES]);
+
+/* The `index`-th panel of a block's target channels. */
+static inline box_block panel_of(const layout *l, const box_block *block, i64 index) {
+    box_block panel = *block;
+    panel.start[CHANNEL] += index * l->panel;
+    panel.size[CHANNEL] = min_of(l->panel, block->size[CHANNEL] - index * l->panel);
+    return panel;
+}
+
+/* The `index`-th bundle of a block's groups. */
+static inline box_block bundle_of(const layout *l, const box_block *block, i64 index) {
+    box_block bundle = *block;
+    bundle.start[GROUP] += index * l->bundle;
+    bundle.size[GROUP] = min_of(l->bundle, block->size[GROUP] - index * l->bundle);
+    return bundle;
+}
+
+/* Adds the block of a tensor to what the thread will move next. */
+void expect_block(const geometry *g, lookahead *ahead, const call *c, const tensor_view *v, const box_block *block);
+/* The least block of the source that holds what a tile reaches through a block of the weights. It may be empty. */
+box_block reach_of(const geometry *g, const box_block *tile, const box_block *weights);
+
+/* Rows a multiple of many cache lines apart would crowd into a few of the cache's sets. */
+static inline i64 spread(i64 floats) { return floats % (4 * (i64)LINE_FLOATS) ? floats : floats + LINE_FLOATS; }
 
 /* ---- Choosing ---- */
 
@@ -110,9 +138,9 @@ bool layout_fit(layout *l, i64 limit, i64 pixel_panels, i64 weight_panels);
 
 /* Estimates for an average tile and chunk, in cycles. */
 typedef struct {
-    double tiles, tap_chunks, channel_chunks, slabs, panels; /* how many the problem has of each */
-    double taps;                                             /* of a chunk, less those that meet only padding */
-    double tables, patch, pixels, weights;                   /* to make or move one */
+    double tiles, tap_chunks, channel_chunks, slabs, bundles, panels; /* how many the problem has of each */
+    double taps;                           /* of a chunk, less those that meet only padding */
+    double tables, patch, pixels, weights; /* to make or move one */
 } layout_costs;
 
 layout_costs layout_estimate(const layout *l);

@@ -1,9 +1,9 @@
-/* The backward-weights pass on a CPU: the direct convolution of cpu_data.c with pixels and weights in each other's
- * roles. Tile:  a task sums a chunk of the weights for a block of target channels, over its share of the target's
- * tiles. Flow:  for each tile, fill the patch; for each panel, copy the tile and multiply each phase, with a row for
- * each source channel and tap, and a term for each pixel. Shares meet in the workspace and are added in order. Why:
- * with x or y as the source, whichever has more channels can fill the lanes. Sums have three levels (a tile, a round of
- * tiles, all rounds), so that ten million terms lose no more than a few hundred would. */
+/* The backward-weights pass on a CPU: cpu_data.c's direct convolution, with pixels and weights in each other's roles.
+ * Tile:  a task sums a chunk of the weights for a block of target channels, over its share of the target's tiles.
+ * Flow:  for each tile, fill the patch; for each panel, copy the tile and multiply each phase, with a row for each
+ *        source channel and tap, and a term for each pixel. Shares meet in the workspace and are added in order.
+ * Why:   with x or y as the source, whichever has more channels can fill the lanes. Sums have three levels (a tile, a
+ *        round of tiles, all rounds), so that ten million terms lose no more than a few hundred would. */
 #include "ops/conv/cpu_epilogue.h"
 
 #include <math.h>
@@ -22,7 +22,10 @@ static i64 tile_count(const layout *l) {
 }
 
 static i64 block_count(const layout *l) { return box_block_count(l->g.weights.size, l->chunk); }
-static i64 block_floats(const layout *l) { return l->tile[CHANNEL] / l->panel * l->weight_floats; }
+static i64 tile_bundles(const layout *l) { return l->tile[GROUP] / l->bundle; }
+/* A block's sums are [panel][bundle]. */
+static i64 block_parts(const layout *l) { return l->tile[CHANNEL] / l->panel * tile_bundles(l); }
+static i64 block_floats(const layout *l) { return block_parts(l) * l->weight_floats; }
 static bool has_rounds(const layout *l) { return ceil_div(tile_count(l), l->t.splits) > ROUND_TILES; }
 
 static size_t workspace_bytes(const layout *l) {
@@ -35,14 +38,15 @@ static double estimate(const layout *l) {
     const geometry *g = &l->g;
     layout_costs c = layout_estimate(l);
     double blocks = (double)block_count(l), phases = (double)l->phases;
-    double chunks = c.slabs * c.tap_chunks * c.channel_chunks;
+    double chunks = c.tap_chunks * c.channel_chunks;
     i64 channels = (i64)ceil((double)g->target.size[CHANNEL] / c.panels);
     product one = {.rows = (i64)ceil(c.taps * (double)g->source.size[CHANNEL] / c.channel_chunks / phases),
-                   .columns = round_up(channels * l->tile[GROUP], g->product->lanes),
+                   .columns = round_up(channels * l->bundle, g->product->lanes),
                    .lanewise = l->t.lanes == ACROSS_GROUPS};
     double multiply = phases * g->product->cycles(&one, (double)l->tile_pixels / phases);
-    double cycles = c.tiles * (blocks * (c.tables + c.patch) + chunks * c.panels * (c.pixels + multiply));
-    double finishing = chunks * c.panels * c.weights, partial = blocks * (double)block_floats(l);
+    double cycles =
+        c.tiles * (blocks * (c.tables + c.patch) + chunks * c.panels * (c.slabs * c.pixels + c.bundles * multiply));
+    double finishing = c.bundles * chunks * c.panels * c.weights, partial = blocks * (double)block_floats(l);
     if (l->t.splits == 1) return threaded_seconds(g->problem, cycles + finishing + partial / 8, (i64)blocks);
     cycles *= (double)ceil_div((i64)c.tiles, l->t.splits) * l->t.splits / c.tiles;
     return threaded_seconds(g->problem, cycles + partial * l->t.splits, (i64)blocks * l->t.splits) +
@@ -58,7 +62,7 @@ typedef struct {
 
 static void weigh(layout *l, i64 channels, i64 splits, best_tilings best) {
     l->t.splits = (i32)splits;
-    if (!layout_fit(l, channels, 1, l->tile[CHANNEL] / l->panel * (has_rounds(l) ? 2 : 1))) return;
+    if (!layout_fit(l, channels, 1, block_parts(l) * (has_rounds(l) ? 2 : 1))) return;
     size_t workspace = workspace_bytes(l);
     double seconds = estimate(l);
     if (workspace > MOST_WORKSPACE || seconds >= best[splits > 1].seconds) return;
@@ -69,7 +73,7 @@ static void consider(layout *l, void *best) {
     if (l->tile_pixels > MOST_PIXELS * l->phases) return;
     i64 threads = l->g.problem->base.threads, tiles = tile_count(l);
     l->t.splits = 1;
-    if (!layout_fit(l, MOST_TERMS, 1, l->tile[CHANNEL] / l->panel)) return;
+    if (!layout_fit(l, MOST_TERMS, 1, block_parts(l))) return;
     /* Threads get work from smaller chunks, or from splits. */
     for (i64 channels = l->chunk[OUTER]; channels; channels = channels > 4 ? ceil_div(channels, 2) : 0) {
         weigh(l, channels, 1, best);
@@ -98,10 +102,7 @@ static void propose(const problem *base, proposals *out) {
 }
 
 static kiln_status build(kiln_plan *plan) {
-    layout *l = plan->state;
-    memcpy(&l->t, plan->candidate.config, sizeof l->t);
-    l->g = geometry_of(as_conv(plan->problem), l->t.backward);
-    layout_complete(l);
+    layout_from(plan->state, plan);
     return KILN_OK;
 }
 
@@ -110,48 +111,76 @@ static kiln_status build(kiln_plan *plan) {
 typedef struct {
     const layout *layout;
     const call *call;
-    window window;
     float *pixels, *sums, *round;
+    window window;
 } worker;
 
 static void add_floats(const layout *l, float *to, const float *from, i64 count) {
     l->g.box->add(to, from, &(box){KILN_F32, 1, 0, {{count, 1, 1}}}, 1);
 }
 
-static void add_tile(worker *k, const box_block *block, box_block tile, float *sums) {
+/* The `index`-th tile, with the groups and target channels of a block of the weights. */
+static box_block tile_at(const layout *l, const box_block *block, i64 index) {
+    i64 places[BOX_AXES];
+    places_of(l, places);
+    box_block tile = box_block_at(places, l->tile, index);
+    for (int i = GROUP; i < BOX_AXES; i++) tile.start[i] = block->start[i], tile.size[i] = block->size[i];
+    return tile;
+}
+
+/* `panel` is one panel of the window's tile. */
+static void multiply(worker *k, const box_block *panel, float *sums) {
     const layout *l = k->layout;
-    const window *w = &k->window;
-    tile.start[GROUP] = block->start[GROUP], tile.size[GROUP] = block->size[GROUP];
-    window_move(&k->window, k->call->data[l->g.source.operand], &tile, block);
-    for (i64 at = 0; at < block->size[CHANNEL]; at += l->panel, sums += l->weight_floats) {
-        tile.start[CHANNEL] = block->start[CHANNEL] + at;
-        tile.size[CHANNEL] = min_of(l->panel, block->size[CHANNEL] - at);
-        box b = box_of(&l->g.target, &tile, l->pixel_stride);
-        l->g.box->load(k->pixels, k->call->data[l->g.target.operand], &b);
+    window *w = &k->window;
+    for (i64 at = 0; at < panel->size[GROUP]; at += l->bundle, sums += l->weight_floats)
         for (const tile_phase *phase = w->phases; phase < w->phases + w->phase_count; phase++)
-            l->g.product->run(&(product){.rows = phase->taps * block->size[OUTER],
-                                         .columns = round_up(tile.size[CHANNEL] * l->tile[GROUP], l->g.product->lanes),
+            l->g.product->run(&(product){.rows = phase->taps * w->chunk.size[OUTER],
+                                         .columns = round_up(panel->size[CHANNEL] * l->bundle, l->g.product->lanes),
                                          .depth = phase->pixel_count,
-                                         .a = w->patch,
-                                         .b = k->pixels,
+                                         .a = w->patch + at * l->patch_stride[GROUP],
+                                         .b = k->pixels + at * l->pixel_stride[GROUP],
                                          .c = sums,
                                          .row_list = phase->terms,
                                          .term_list = phase->pixels,
                                          .accumulate = true,
-                                         .lanewise = l->t.lanes == ACROSS_GROUPS});
+                                         .lanewise = l->t.lanes == ACROSS_GROUPS,
+                                         .ahead = &w->ahead});
+}
+
+/* `next` is the tile that follows, or NULL if the block is finished after this one. */
+static void add_tile(worker *k, const box_block *block, const box_block *tile, const box_block *next, float *sums) {
+    const layout *l = k->layout;
+    const void *source = k->call->data[l->g.source.operand];
+    window *w = &k->window;
+    window_move(w, source, tile, block);
+    window_expect(w, source, next, block);
+    if (!next && l->t.splits == 1) expect_block(&l->g, &w->ahead, k->call, &l->g.weights, block);
+    i64 later_lines = w->ahead.lines, panels = ceil_div(block->size[CHANNEL], l->panel);
+    for (i64 i = 0; i < panels; i++) {
+        box_block panel = panel_of(l, tile, i);
+        box b = box_of(&l->g.target, &panel, l->pixel_stride);
+        l->g.box->load(k->pixels, k->call->data[l->g.target.operand], &b);
+        if (i + 1 < panels || next) {
+            box_block coming = i + 1 < panels ? panel_of(l, tile, i + 1) : panel_of(l, next, 0);
+            expect_block(&l->g, &w->ahead, k->call, &l->g.target, &coming);
+        }
+        lookahead_pace(&w->ahead, later_lines * (panels - 1 - i) / panels,
+                       ceil_div(panel.size[GROUP], l->bundle) * w->phase_count);
+        multiply(k, &panel, sums + i * tile_bundles(l) * l->weight_floats);
     }
 }
 
 static void sum_share(worker *k, const box_block *block, i64 split, float *sums) {
     const layout *l = k->layout;
-    i64 places[BOX_AXES], tiles = tile_count(l), floats = block_floats(l);
-    places_of(l, places);
+    i64 tiles = tile_count(l), floats = block_floats(l);
     i64 begin = tiles * split / l->t.splits, end = tiles * (split + 1) / l->t.splits;
     memset(sums, 0, (size_t)floats * sizeof *sums);
     for (i64 first = begin; first < end; first += ROUND_TILES) {
         float *round = first == begin ? sums : memset(k->round, 0, (size_t)floats * sizeof *sums);
-        for (i64 i = first; i < min_of(first + ROUND_TILES, end); i++)
-            add_tile(k, block, box_block_at(places, l->tile, i), round);
+        for (i64 i = first; i < min_of(first + ROUND_TILES, end); i++) {
+            box_block tile = tile_at(l, block, i), next = tile_at(l, block, i + 1);
+            add_tile(k, block, &tile, i + 1 < end ? &next : NULL, round);
+        }
         if (round != sums) add_floats(l, sums, round, floats);
     }
 }
@@ -159,11 +188,13 @@ static void sum_share(worker *k, const box_block *block, i64 split, float *sums)
 static void finish_block(const worker *k, const box_block *block, float *sums) {
     const layout *l = k->layout;
     const conv_problem *p = l->g.problem;
-    sum_block s = {sums, NULL, l->weight_floats, l->weight_stride, &l->g.weights, *block};
-    for (i64 at = 0; at < block->size[CHANNEL]; at += l->panel, s.values += l->weight_floats) {
-        s.block.start[CHANNEL] = block->start[CHANNEL] + at;
-        s.block.size[CHANNEL] = min_of(l->panel, block->size[CHANNEL] - at);
-        ISA_PICK(p->base.device, conv_epilogue)->finish(p, k->call, &s);
+    for (i64 i = 0; i * l->panel < block->size[CHANNEL]; i++) {
+        box_block panel = panel_of(l, block, i);
+        for (i64 j = 0; j * l->bundle < block->size[GROUP]; j++) {
+            float *part = sums + (i * tile_bundles(l) + j) * l->weight_floats;
+            sum_block s = {part, NULL, l->weight_floats, l->weight_stride, &l->g.weights, bundle_of(l, &panel, j)};
+            ISA_PICK(p->base.device, conv_epilogue)->finish(p, k->call, &s);
+        }
     }
 }
 
@@ -184,7 +215,8 @@ static void join_shares(const worker *k, float *shares) {
 
 static void run_thread(const layout *l, const call *c) {
     _Alignas(64) float scratch[SCRATCH_FLOATS];
-    worker k = {l, c};
+    worker k; /* too large to clear for each call */
+    k.layout = l, k.call = c;
     window_open(&k.window, l, scratch);
     k.pixels = k.window.patch + l->patch_floats;
     k.sums = k.pixels + l->pixel_floats;
@@ -193,7 +225,7 @@ static void run_thread(const layout *l, const call *c) {
     memset(scratch, 0, (size_t)(k.sums - scratch) * sizeof(float));
     i64 blocks = block_count(l);
     float *shares = l->t.splits > 1 ? (float *)c->workspace : NULL;
-#pragma omp for schedule(static)
+#pragma omp for schedule(dynamic)
     for (i64 task = 0; task < l->t.splits * blocks; task++) {
         box_block block = box_block_at(l->g.weights.size, l->chunk, task % blocks);
         sum_share(&k, &block, task / blocks, shares ? shares + task * block_floats(l) : k.sums);

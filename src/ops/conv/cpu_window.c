@@ -139,3 +139,19 @@ void window_move(window *w, const void *source, const box_block *tile, const box
     if (moved) make_tables(w);
     fill_patch(w, source);
 }
+
+void window_expect(window *w, const void *source, const box_block *tile, const box_block *chunk) {
+    const layout *l = w->layout;
+    lookahead_clear(&w->ahead);
+    if (!tile || !l->g.looks_ahead) return;
+    box_block reach = reach_of(&l->g, tile, chunk);
+    box b = box_of(&l->g.source, &reach, l->patch_stride);
+    for (int i = DEPTH; i < PLACE_AXES; i++) {
+        box_axis *a = &b.axis[i];
+        i64 step = l->axis[i].planes == 1 && a->size > l->axis[i].step ? l->axis[i].step : 1;
+        if (step > 1) a->size = ceil_div(a->size, step), a->tensor *= step;
+        /* Most of what lies between widely dilated taps is not read. */
+        if (a->size > 2 * l->axis[i].planes * l->axis[i].length) return;
+    }
+    l->g.box->expect(&w->ahead, source, &b);
+}
