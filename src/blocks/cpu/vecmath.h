@@ -26,11 +26,24 @@ INLINE vec exp_half_scale(vec rounded) { return (vec)((uvec)rounded << 23); }
 #define LN2_HIGH 0x1.63p-1f
 #define LN2_LOW ((float)(M_LN2 - LN2_HIGH))
 
+/* 2^(n + r), for |r| <= 1/2. */
+INLINE vec exp2_join(vec rounded_n, vec r) {
+    vec twice = vec_polynomial(r, 2, 1.38629401f, 0.480444849f, 0.111014672f, 0.019343026f, 0.00265294476f);
+    return twice * exp_half_scale(rounded_n);
+}
+
 INLINE vec vec_exp2(vec x) {
     x = vec_clamp(x, -126, 128);
-    vec rounded = x + EXP_ROUNDER, r = x - (rounded - EXP_ROUNDER); /* |r| <= 1/2 */
-    vec twice = vec_polynomial(r, 2, 1.38629401f, 0.480444849f, 0.111014672f, 0.019343026f, 0.00265294476f);
-    return twice * exp_half_scale(rounded);
+    vec rounded = x + EXP_ROUNDER;
+    return exp2_join(rounded, x - (rounded - EXP_ROUNDER));
+}
+
+/* e^x as a softmax's weight, for x up to 88.8 only, and within 4e-7 + 1e-7 |x|. It is 0 below e^-64, so that its
+ * products with ordinary numbers are not subnormal either. */
+INLINE vec vec_exp_weight(vec x) {
+    vec log2e = vec_splat((float)M_LOG2E), rounded = vec_fma(x, log2e, vec_splat(EXP_ROUNDER));
+    vec weight = exp2_join(rounded, vec_fma(x, log2e, EXP_ROUNDER - rounded));
+    return vec_select(vec_less(x, vec_splat(-64)), vec_zero(), weight);
 }
 
 /* e^x = 2 half_scale (1 + excess) */
