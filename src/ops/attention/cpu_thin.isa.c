@@ -5,7 +5,7 @@
  * Why:   a transposed copy of k would cost more than the products; and with the fetches memory never stands idle. */
 #include "ops/attention/cpu_tiles.h"
 
-enum { STRIP_VECTORS = VEC_REGISTERS / 8, LINE_BYTES = 64 };
+enum { STRIP_VECTORS = VEC_REGISTERS / 8 };
 
 /* Where each key of a tile is. The last is repeated up to a multiple of LANES. */
 typedef struct {
