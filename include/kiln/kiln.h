@@ -4,11 +4,13 @@
 
 #include <kiln/activation.h>
 #include <kiln/attention.h>
+#include <kiln/batch_norm.h>
 #include <kiln/bias.h>
 #include <kiln/cache.h>
 #include <kiln/conv.h>
 #include <kiln/core.h>
 #include <kiln/gqa.h>
+#include <kiln/pooling.h>
 #include <kiln/rnn.h>
 #include <kiln/runtime.h>
 #include <kiln/verify.h>

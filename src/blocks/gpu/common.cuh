@@ -97,7 +97,7 @@ DEVICE u32 pack(const float *values, int i, int count, bf16) {
 }
 
 /* `count` neighbours in memory as floats, and back. It is a constant power of two up to 16, and the memory is aligned
- * as for load_words. These two are the only templates: C would need a copy for each type. */
+ * as for load_words. Templates, since C would need a copy for each type. */
 template <typename type> DEVICE void load_f32(float *values, const type *from, int count) {
     u32 words[16];
     load_words(words, from, count * sizeof(type));
@@ -110,4 +110,15 @@ template <typename type> DEVICE void store_f32(type *to, const float *values, in
     UNROLL
     for (int i = 0; i < CEIL_DIV(count * (int)sizeof(type), 4); i++) words[i] = pack(values, i, count, type());
     store_words(to, words, count * sizeof(type));
+}
+
+/* to = alpha values + beta to, which is not read if beta is 0. Spoils the values. */
+template <typename type> DEVICE void store_blended(type *to, float *values, int count, float alpha, float beta) {
+    if (alpha != 1 || beta != 0) {
+        float old[16] = {};
+        if (beta != 0) load_f32(old, to, count);
+        UNROLL
+        for (int i = 0; i < count; i++) values[i] = fmaf(alpha, values[i], beta * old[i]);
+    }
+    store_f32(to, values, count);
 }

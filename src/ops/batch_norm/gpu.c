@@ -1,0 +1,145 @@
+/* Batch normalisation on a GPU: choosing a reduction's grid, and the launches that go over it. */
+#include "blocks/gpu/reduce_grid.h"
+#include "ops/batch_norm/batch_norm.h"
+#include "ops/batch_norm/gpu_args.h"
+
+/* A pack along the features needs registers and shared memory for each of them. */
+enum { WIDEST_KEPT_PACK = 4, MOST_KEPT_THREADS = 512, LEAST_ROW = 512 };
+
+typedef struct {
+    i64 parts;
+    bool spread;
+} config;
+
+typedef struct {
+    const kernel *normalise, *settle;
+    launch_shape shape, settle_shape;
+    norm_args args;
+    size_t settled_offset; /* in the workspace, after the partial sums */
+} state;
+
+static bool has_sums(const batch_norm_problem *p) { return p->measures || p->backward; }
+
+/* Small channels-first planes have short rows, and often odd ones. Where they follow each other, the walk can instead
+ * keep every place in a sample, as a column of its own. */
+static bool can_spread(const batch_norm_problem *p) {
+    const walk_axis *axis = p->walk.axis;
+    bool follow = p->kept == 2 && axis[0].size > 0 && axis[0].size < LEAST_ROW;
+    for (int k = NORM_X; k <= NORM_DY; k++) follow &= axis[1].stride[k] == axis[0].stride[k] * axis[0].size;
+    return follow;
+}
+
+static walk walk_for(const batch_norm_problem *p, config c) {
+    walk w = p->walk;
+    if (!c.spread) return w;
+    w.axis[0].size *= w.axis[1].size, w.axis[0].stride[NORM_SCALE] = 1;
+    memmove(&w.axis[1], &w.axis[2], (size_t)(--w.rank - 1) * sizeof w.axis[0]);
+    return w;
+}
+
+static int shared_bytes(const reduce_layout *l) {
+    int sums = l->inner_summed ? 1 : l->width;
+    return sums * (reduce_threads(l) * (int)sizeof(feature_sums) + (int)l->kept_lanes * (int)sizeof(feature));
+}
+
+static int most_threads(bool inner_summed) { return inner_summed ? REDUCE_MOST_THREADS : MOST_KEPT_THREADS; }
+
+static reduce_layout layout_for(const batch_norm_problem *p, config c) {
+    walk w = walk_for(p, c);
+    bool inner_summed = !w.axis[0].stride[NORM_SCALE], in_parts = c.parts > 1 || c.spread;
+    int widest = inner_summed ? INT32_MAX : WIDEST_KEPT_PACK, threads = most_threads(inner_summed);
+    reduce_layout l = reduce_layout_of(&p->base, &w, in_parts, widest, threads);
+    if (shared_bytes(&l) <= p->base.device->gpu.shared_bytes) return l;
+    return reduce_layout_of(&p->base, &w, in_parts, widest, threads / 2);
+}
+
+static size_t partial_bytes(const batch_norm_problem *p, config c) {
+    if (!has_sums(p) || (c.parts == 1 && !c.spread)) return 0;
+    return (size_t)(p->features * (c.spread ? p->walk.axis[0].size : 1) * c.parts) * sizeof(feature_sums);
+}
+
+static void propose_one(const batch_norm_problem *p, config c, double handicap, proposals *out) {
+    reduce_layout l = layout_for(p, c);
+    size_t partials = partial_bytes(p, c);
+    int reductions = p->measures + p->backward, passes = 2 + p->measures + 3 * p->backward;
+    /* A narrow pack costs as many instructions as a wide one. */
+    double pass =
+        (reduce_seconds(&p->base, &l, c.parts) - LAUNCH_SECONDS) * (l.pack_bytes < 8 ? 1 + 2.0 / l.pack_bytes : 1);
+    double settling = 2 * LAUNCH_SECONDS + 2 * (double)partials / p->base.device->gpu.memory_rate;
+    offer(out, &c, sizeof c, LAUNCH_SECONDS + handicap * passes * pass + (partials ? reductions * settling : 0),
+          partials ? partials + (size_t)p->features * sizeof(feature) : 0, "parts=%d%s", (int)c.parts,
+          c.spread ? " spread" : "");
+}
+
+static void propose(const problem *base, proposals *out) {
+    const batch_norm_problem *p = as_batch_norm(base);
+    for (int spread = 0; spread <= can_spread(p); spread++) {
+        reduce_layout cut = layout_for(p, (config){2, spread});
+        propose_one(p, (config){1, spread}, 1, out);
+        for (i64 blocks = 2, last = 1; blocks <= 16; blocks *= 2) {
+            i64 parts = reduce_parts(base, &cut, (int)blocks);
+            if (parts > last)
+                propose_one(p, (config){last = parts, spread}, blocks == (cut.inner_summed ? 4 : 2) ? 1 : 1.05, out);
+        }
+    }
+}
+
+static void list_features(const batch_norm_problem *p, norm_args *args) {
+    args->features.count = p->features;
+    for (int i = 0; i < p->walk.rank; i++) {
+        if (!(p->kept >> i & 1)) continue;
+        args->features.size[args->feature_rank] = divisor_of(p->walk.axis[i].size);
+        args->features.stride[NORM_SCALE][args->feature_rank++] = p->walk.axis[i].stride[NORM_SCALE];
+    }
+}
+
+static kiln_status build(kiln_plan *plan) {
+    const batch_norm_problem *p = as_batch_norm(plan->problem);
+    state *s = plan->state;
+    config c = *(const config *)plan->candidate.config;
+    walk w = walk_for(p, c);
+    reduce_layout l = layout_for(p, c);
+    kernel_prefix prefix = {0};
+    s->args = (norm_args){.grid = reduce_grid_of(&w, &l, c.parts, &prefix),
+                          .spread = divisor_of(c.spread ? p->walk.axis[0].size : 1),
+                          .parts = c.parts};
+    list_features(p, &s->args);
+    s->shape = (launch_shape){l.groups * c.parts, reduce_threads(&l), shared_bytes(&l)};
+    prefix_type(&prefix, "elem", w.type[NORM_X]);
+    PREFIX_CONSTS(&prefix, {"MEASURES", p->measures}, {"BACKWARD", p->backward}, {"INFERENCE", p->inference},
+                  {"CLAMPS", p->function.mode != KILN_IDENTITY}, {"MOST_THREADS", most_threads(l.inner_summed)});
+    TRY(kernel_get(p->base.device, "ops/batch_norm/gpu.cu", "normalise", &prefix, &s->normalise));
+
+    s->settled_offset = partial_bytes(p, c);
+    if (!s->settled_offset) return KILN_OK;
+    i64 lanes = min_of(SETTLE_THREADS, power_of_two_above(s->args.spread.value * c.parts / 4));
+    s->args.settle_shift = __builtin_ctzll((u64)lanes);
+    s->settle_shape = (launch_shape){ceil_div(p->features * lanes, SETTLE_THREADS), SETTLE_THREADS,
+                                     SETTLE_THREADS * sizeof(feature_sums)};
+    return kernel_get(p->base.device, "ops/batch_norm/gpu_settle.cu", "settle", &(kernel_prefix){0}, &s->settle);
+}
+
+static kiln_status run(const kiln_plan *plan, const call *c) {
+    const batch_norm_problem *p = as_batch_norm(plan->problem);
+    const state *s = plan->state;
+    norm_args args = s->args;
+    args.call = norm_call_of(p, c);
+    int reductions = (p->measures ? STEP_MEASURE : 0) | (p->backward ? STEP_GRADIENTS : 0);
+    for (args.steps = STEP_MEASURE; s->settle && args.steps < STEP_WRITE; args.steps *= 2) {
+        if (!(reductions & args.steps)) continue;
+        args.partials = (feature_sums *)c->workspace, args.settled = (feature *)(c->workspace + s->settled_offset);
+        TRY(kernel_launch(s->normalise, s->shape, &args, c->stream));
+        TRY(kernel_launch(s->settle, s->settle_shape, &args, c->stream));
+        args.are_settled = true;
+    }
+    args.steps = STEP_WRITE | (s->settle ? 0 : reductions);
+    return kernel_launch(s->normalise, s->shape, &args, c->stream);
+}
+
+const solver batch_norm_gpu = {.name = "batch_norm.gpu",
+                               .family = &batch_norm_family,
+                               .kind = DEVICE_GPU,
+                               .propose = propose,
+                               .state_size = sizeof(state),
+                               .build = build,
+                               .run = run};
