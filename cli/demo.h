@@ -13,6 +13,7 @@ typedef struct {
     uint64_t flags;
     union {
         kiln_conv conv;
+        kiln_rnn rnn;
         kiln_bias bias;
         kiln_activation activation;
     } problem;

@@ -102,9 +102,25 @@ static void add_activations(demo *d) {
                    KILN_DENSE(d->type, batch, 256, 11008));
 }
 
+/* ---- Recurrent networks ---- */
+
+static void add_lstm(demo *d) {
+    int64_t steps = d->gpu ? 128 : 32, batch = d->gpu ? 32 : 8, hidden = 256;
+    kiln_rnn lstm = {.size = sizeof lstm,
+                     .op = KILN_RNN_FORWARD,
+                     .cell = KILN_RNN_LSTM,
+                     .directions = 2,
+                     .bias = 1,
+                     .hidden = hidden,
+                     .x = KILN_DENSE(d->type, steps, batch, 300),
+                     .y = KILN_DENSE(d->type, steps, batch, 2 * hidden)};
+    add(d, "LSTM forward", "BiLSTM tagger", lstm.x, RATE_FLOPS)->problem.rnn = lstm;
+}
+
 void demo_add_rows(demo *d) {
     add_resnet(d);
     add_other_convolutions(d);
+    add_lstm(d);
     add_bias(d);
     add_activations(d);
 }

@@ -1,10 +1,8 @@
 /* train [FOLDER [EPOCHS]]: trains a small all-convolutional network on Fashion-MNIST, on the best device.
  * kiln runs the layers, forward and backward. The loss and Adam are plain C on the host. */
-#include <err.h>
-#include <kiln/kiln.h>
-#include <math.h>
+#include "training.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -14,16 +12,6 @@ static const double PEAK_RATE = 4e-3;
 static const struct {
     int64_t filters, taps, stride, pad;
 } design[LAYERS] = {{32, 3, 1, 1}, {32, 3, 2, 1}, {64, 3, 2, 1}, {CLASSES, 7, 1, 0}};
-
-static void check(kiln_status status) {
-    if (status) errx(1, "%s", kiln_last_error());
-}
-
-static void *zeroed(size_t count, size_t size) {
-    void *memory = calloc(count, size);
-    if (!memory) errx(1, "out of memory");
-    return memory;
-}
 
 /* ---- The data ---- */
 
@@ -75,32 +63,7 @@ typedef struct {
     int64_t fan_in;
 } layer;
 
-static kiln_device *device;
 static layer layers[LAYERS];
-static void *workspace;
-static size_t workspace_bytes, parameter_count;
-static float *parameters, *gradients;                     /* all layers', on the device */
-static float *host_parameters, *host_gradients, *moments; /* and on the host, with Adam's two moments for each */
-
-static void *on_device(size_t bytes) {
-    void *memory;
-    check(kiln_alloc(device, bytes, &memory));
-    return memory;
-}
-
-static kiln_plan *plan(const void *problem) {
-    kiln_plan *made;
-    check(kiln_plan_create(device, problem, NULL, &made));
-    if (kiln_plan_workspace(made) > workspace_bytes) workspace_bytes = kiln_plan_workspace(made);
-    return made;
-}
-
-/* On a GPU each tensor starts at a multiple of 16 bytes. */
-static size_t reserve_parameters(const kiln_tensor *t) {
-    size_t start = parameter_count;
-    parameter_count += (kiln_tensor_bytes(t) + 15) / 16 * 4;
-    return start;
-}
 
 /* Plans layer i, and gives the form of its output. */
 static kiln_tensor add_layer(int i, kiln_tensor x) {
@@ -136,19 +99,10 @@ static kiln_tensor add_layer(int i, kiln_tensor x) {
 static void build_network(void) {
     kiln_tensor x = kiln_channels_last(KILN_DENSE(KILN_F32, BATCH, 1, SIDE, SIDE));
     for (int i = 0; i < LAYERS; i++) x = add_layer(i, x);
-    size_t bytes = parameter_count * sizeof(float);
-    workspace = on_device(workspace_bytes), parameters = on_device(bytes), gradients = on_device(bytes);
-    host_parameters = zeroed(1, bytes), host_gradients = zeroed(1, bytes), moments = zeroed(2, bytes);
+    allocate_parameters();
     for (const layer *l = layers; l < layers + LAYERS; l++)
-        for (size_t i = l->w; i < l->bias; i++)
-            host_parameters[i] = (float)((2 * drand48() - 1) * sqrt(3.0 / (double)l->fan_in));
-    check(kiln_copy(device, parameters, host_parameters, bytes, NULL));
-    check(kiln_copy(device, gradients, host_gradients, bytes, NULL));
+        randomise(l->w, l->bias - l->w, sqrt(3.0 / (double)l->fan_in));
 }
-
-/* Every family's arguments start with their size and the workspace. */
-#define RUN(plan, type, ...)                                                                                           \
-    check(kiln_execute(plan, &(type){sizeof(type), workspace, workspace_bytes, __VA_ARGS__}, NULL))
 
 static void forward(const data_set *d, const uint32_t chosen[BATCH], float logits[BATCH][CLASSES]) {
     static float pixels[BATCH][PIXELS];
@@ -173,28 +127,6 @@ static void backward(float dlogits[BATCH][CLASSES]) {
 
 /* ---- Training ---- */
 
-/* Gives one image's cross-entropy, and replaces its logits with their gradient. */
-static double cross_entropy(float logits[CLASSES], int label) {
-    float top = logits[0], sum = 0;
-    for (int c = 0; c < CLASSES; c++) top = fmaxf(top, logits[c]);
-    for (int c = 0; c < CLASSES; c++) sum += expf(logits[c] - top);
-    double loss = logf(sum) + top - logits[label];
-    for (int c = 0; c < CLASSES; c++) logits[c] = (expf(logits[c] - top) / sum - (float)(c == label)) / BATCH;
-    return loss;
-}
-
-static void adam(long step, double rate) {
-    check(kiln_copy(device, host_gradients, gradients, parameter_count * sizeof(float), NULL));
-    float scale = (float)(rate * sqrt(1 - pow(0.999, (double)step)) / (1 - pow(0.9, (double)step)));
-    for (size_t i = 0; i < parameter_count; i++) {
-        float g = host_gradients[i] + 1e-12f; /* a dead unit's moments would decay into slow subnormal numbers */
-        float *mean = &moments[2 * i], *square = mean + 1;
-        *mean += 0.1f * (g - *mean), *square += 0.001f * (g * g - *square);
-        host_parameters[i] -= scale * *mean / (sqrtf(*square) + 1e-8f);
-    }
-    check(kiln_copy(device, parameters, host_parameters, parameter_count * sizeof(float), NULL));
-}
-
 /* A terminal gets a bar that moves; a file gets only its last state. */
 static void show_progress(long epoch, long done, long steps, double loss) {
     if (done < steps && (done % 8 || !isatty(STDOUT_FILENO))) return;
@@ -216,7 +148,7 @@ static void train(const data_set *d, long epochs) {
             const uint32_t *chosen = order + (done - 1) * BATCH;
             float logits[BATCH][CLASSES];
             forward(d, chosen, logits);
-            for (int n = 0; n < BATCH; n++) loss += cross_entropy(logits[n], d->labels[chosen[n]]) / BATCH;
+            for (int n = 0; n < BATCH; n++) loss += cross_entropy(logits[n], CLASSES, d->labels[chosen[n]], BATCH);
             backward(logits);
             double along = ((double)step++ + 0.5) / (double)(epochs * steps);
             adam(step, PEAK_RATE * fmin(20 * along, 1 - along)); /* a short warm-up, then down to zero */
