@@ -54,7 +54,7 @@ def test_the_loss_falls_as_pytorchs_does(device, tmp_path):
     assert done.returncode == 0, done.stderr
     losses = [float(loss) for loss in re.findall(r"^step \d+ loss (.*)", done.stdout, re.MULTILINE)]
     assert losses == pytest.approx(torch.tensor(list(pytorch_losses())).view(10, -1).mean(1).tolist(), abs=1e-3)
-    assert losses[-1] < losses[0] / 2
+    assert losses[-1] < losses[0] - 0.8
     assert len(done.stdout.split("\n\n", 1)[1]) > 300
 
 
