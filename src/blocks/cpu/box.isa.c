@@ -1,7 +1,7 @@
 /* Moving a box between a tensor and an f32 buffer.
  * Tile:  a plane of two axes: `along`, on which the buffer is densest, and `across`.
  * Flow:  axes that continue each other are merged, the others are walked in the tensor's order, and each plane moves as
- *        rows of vectors, as transposed squares, or element by element.
+ *        rows of vectors, as transposed squares, as a few interleaved strands, or element by element.
  * Why:   the tensor is the side that is far from the core, so it is the one that is met in order. */
 #include "blocks/cpu/box.h"
 
@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 typedef enum { LOAD, ADD, STORE } direction;
-typedef enum { BY_ROWS, BY_SQUARES, BY_ELEMENTS } method;
+typedef enum { BY_ROWS, BY_SQUARES, BY_STRANDS, BY_ELEMENTS } method;
 
 typedef struct {
     direction direction;
@@ -85,6 +85,33 @@ INLINE void move_squares(mover m, const route *r, i64 at, i64 offset) {
     }
 }
 
+/* The tensor has `count` rows of the buffer interleaved. Each perfect shuffle halves or doubles that number. */
+INLINE void move_strands(mover m, const route *r, i64 at, i64 offset, int count) {
+    for (i64 end = at + r->along.size; at < end; at += LANES, offset += (i64)count * LANES) {
+        vec v[8], was[8];
+        UNROLL
+        for (i64 i = 0; i < count; i++)
+            v[i] = m.direction == STORE ? vec_load(m.buffer + at + i * r->across.buffer)
+                                        : vec_load_as(m.type, m.tensor, offset + i * LANES);
+        UNROLL
+        for (int round = 0; round < __builtin_ctz(count); round++) {
+            UNROLL
+            for (int i = 0; i < count; i++) was[i] = v[i];
+            UNROLL
+            for (i64 i = 0, j = count / 2; j < count; i++, j++) {
+                if (m.direction == STORE)
+                    v[2 * i] = vec_zip_low(was[i], was[j]), v[2 * i + 1] = vec_zip_high(was[i], was[j]);
+                else v[i] = vec_evens(was[2 * i], was[2 * i + 1]), v[j] = vec_odds(was[2 * i], was[2 * i + 1]);
+            }
+        }
+        UNROLL
+        for (i64 i = 0; i < count; i++) {
+            if (m.direction == STORE) vec_store_as(m.type, m.tensor, offset + i * LANES, v[i]);
+            else put_in_buffer(m, at + i * r->across.buffer, v[i], LANES);
+        }
+    }
+}
+
 INLINE void move_elements(mover m, const route *r, i64 at, i64 offset) {
     box_axis along = r->along, across = r->across;
     for (i64 j = 0; j < across.size; j++, at += across.buffer, offset += across.tensor) {
@@ -105,6 +132,9 @@ INLINE void move_planes(mover m, const route *r, i64 offset) {
     i64 index[BOX_AXES] = {0}, at = 0;
     for (;;) {
         if (r->method == BY_SQUARES) move_squares(m, r, at, offset);
+        else if (r->method == BY_STRANDS && r->across.size == 2) move_strands(m, r, at, offset, 2);
+        else if (r->method == BY_STRANDS && (r->across.size == 4 || LANES <= 8)) move_strands(m, r, at, offset, 4);
+        else if (r->method == BY_STRANDS) move_strands(m, r, at, offset, 8);
         else if (r->method == BY_ELEMENTS) move_elements(m, r, at, offset);
         else if (r->along.tensor == 1 || m.direction == STORE) move_rows(m, r, at, offset, 1);
         else if (r->along.tensor == 2) move_rows(m, r, at, offset, 2);
@@ -160,7 +190,10 @@ static bool find_route(const box *b, direction d, route *r) {
     /* A square costs about as much as 3 LANES single elements, however empty it is. */
     bool full_enough = min_of(along.size, LANES) * min_of(across.size, LANES) >= 3 * LANES;
     bool rows = along.tensor == 1 || (d != STORE && (along.tensor == 0 || along.tensor == 2));
+    bool strands = across.tensor == 1 && along.tensor == across.size && along.size % LANES == 0 && across.size > 1 &&
+                   across.size < LANES && LANES % across.size == 0;
     r->method = along.buffer != 1                   ? BY_ELEMENTS
+                : strands                           ? BY_STRANDS
                 : rows                              ? BY_ROWS
                 : across.tensor == 1 && full_enough ? BY_SQUARES
                                                     : BY_ELEMENTS;
@@ -222,10 +255,12 @@ static double cycles(const box *b, bool store) {
     for (int i = 0; i < r.outer_rank; i++) planes *= (double)r.outer[i].size;
     double vectors = (double)ceil_div(r.along.size, LANES), squares = vectors * (double)ceil_div(r.across.size, LANES);
     double moving = r.method == BY_ROWS      ? across * (3 + vectors * (double)max_of(r.along.tensor, 1) * LANES / 8)
+                    : r.method == BY_STRANDS ? vectors * across * 3
                     : r.method == BY_SQUARES ? squares * (20 + LANES * LANES / 3.0)
                                              : across * (3 + 1.3 * along);
     /* Memory comes in runs of whole lines, and the first line of each is not prefetched. */
     box_axis dense = r.across.size > 1 && llabs(r.across.tensor) < llabs(r.along.tensor) ? r.across : r.along;
+    if (r.method == BY_STRANDS) dense.size *= r.along.size;
     double bytes = (double)(dense.size * min_of(llabs(dense.tensor) * type_bytes(b->type), 64));
     double fetching = along * across / (double)dense.size * (bytes / 16 + 16);
     return 200 + planes * (10 + moving + fetching);

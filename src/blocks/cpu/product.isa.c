@@ -128,11 +128,12 @@ void FN(product_run)(const product *p) {
 
 static double cycles(const product *p, double depth) {
     if (!p->rows) return 0;
-    const double multiply = LANES == 16 ? 1 : 0.5, latency = 4; /* a cycle multiplies or loads 64 bytes */
+    const double multiply = 0.5, latency = 4; /* a cycle multiplies two vectors, and loads two */
     i64 all = ceil_div(p->columns, LANES), strips = ceil_div(all, widest_tile(p->rows));
     i64 tiles = ceil_div(p->rows, rows_beside(ceil_div(all, strips)));
     double vectors = (double)all / (double)strips, rows = (double)p->rows / (double)tiles;
-    double loads = 2 * vectors * multiply + rows * (p->lanewise ? multiply : 0.5) + 1;
+    double loads =
+        vectors + rows * (all > 1 ? 0.5 : 0.8) + 1; /* with one vector, each multiplication has its own load */
     double term = fmax(fmax(rows * vectors * multiply, latency), loads) + loads / 8;
     return 80 + (double)(strips * tiles) * (20 + 2 * rows * vectors * multiply + depth * term);
 }

@@ -22,7 +22,7 @@ static bool has_one_chunk(const layout *l) {
 static i64 spare_panels(const layout *l) { return l->g.problem->type == KILN_I8; }
 static i64 own_weight_panels(const layout *l) { return l->t.supply == WEIGHTS_BY_TASK; }
 
-/* Weights packed ahead are [bundle][panel][source channel][tap][width]. */
+/* Weights packed ahead are [bundle][panel], each with all source channels and taps. */
 static i64 packed_panels(const layout *l) {
     return ceil_div(l->g.target.size[GROUP], l->bundle) * ceil_div(l->g.target.size[CHANNEL], l->panel);
 }
@@ -33,6 +33,12 @@ static size_t packed_bytes(const layout *l) {
 
 static size_t workspace_bytes(const layout *l) {
     return l->g.problem->base.flags & KILN_PACKED_WEIGHTS ? 0 : packed_bytes(l);
+}
+
+/* Too many to stay in the cache from one tile to the next. */
+static bool weights_are_far(const layout *l) {
+    const problem *p = &l->g.problem->base;
+    return tensor_elements(&p->operands[CONV_W].tensor) * (i64)sizeof(float) > p->device->cpu.l2_bytes / 2;
 }
 
 static double estimate(const layout *l) {
@@ -47,8 +53,10 @@ static double estimate(const layout *l) {
     if (l->t.lanes == ACROSS_PIXELS) one.rows = channels, one.columns = l->phase_floats;
     double depth = c.taps * (double)g->source.size[CHANNEL] / c.channel_chunks / phases;
     /* Weights that a task does not copy still have to come into its cache. */
-    double fetch = (double)(l->chunk[OUTER] * l->chunk_taps * l->width) / 8;
-    double multiply = phases * g->product->cycles(&one, depth) + (own_weight_panels(l) ? c.weights : fetch);
+    double fetch = (double)(l->chunk[OUTER] * l->chunk_taps * l->width) / (weights_are_far(l) ? 3 : 8);
+    /* Across pixels the vectors of successive terms are far apart, which the level-1 cache cannot foresee. */
+    double scatter = l->t.lanes == ACROSS_PIXELS ? 1.12 : 1;
+    double multiply = phases * scatter * g->product->cycles(&one, depth) + (own_weight_panels(l) ? c.weights : fetch);
     double cycles = c.tiles * (c.slabs * (blocks * chunks * c.patch + c.panels * c.pixels) +
                                c.bundles * c.panels * chunks * multiply);
     cycles += c.tiles * c.tables * (c.tap_chunks > 1 ? c.slabs * blocks * c.tap_chunks : 1);
@@ -106,8 +114,8 @@ static kiln_status build(kiln_plan *plan) {
     layout_from(l, plan);
     if (plan->problem->flags & KILN_PACKED_WEIGHTS) plan->packed_bytes = packed_bytes(l);
     snprintf(plan->packed_form, sizeof plan->packed_form,
-             "%s panels of %" PRId64 " in %" PRId64 " of %" PRId64 " groups", l->t.backward ? "backward" : "forward",
-             l->width, l->bundle, l->g.target.size[GROUP]);
+             "%s%s panels of %" PRId64 " in %" PRId64 " of %" PRId64 " groups", l->t.backward ? "backward" : "forward",
+             l->taps_apart ? " tap" : "", l->width, l->bundle, l->g.target.size[GROUP]);
     return KILN_OK;
 }
 
@@ -130,6 +138,16 @@ static void copy_weights(const layout *l, float *to, const void *weights, const 
     l->g.box->load(to, weights, &b);
 }
 
+/* Packed weights of some source channels and all taps: so many runs of floats, `stride` apart. */
+typedef struct {
+    i64 runs, floats, stride;
+} packed_extent;
+
+static packed_extent extent_of(const layout *l, i64 channels) {
+    return (packed_extent){l->taps_apart ? conv_taps(l->g.problem) : 1, channels * l->weight_stride[OUTER],
+                           l->weight_stride[WIDTH]};
+}
+
 /* Shares the work among the threads of the enclosing parallel region. */
 static void pack_all(const layout *l, const void *weights, float *packed) {
     const i64 *size = l->g.weights.size;
@@ -140,8 +158,9 @@ static void pack_all(const layout *l, const void *weights, float *packed) {
         box_block block = box_block_at(size, most, i);
         float *to = packed + packed_offset(l, &block);
         /* Idle lanes must not hold subnormal numbers, which some machines multiply slowly. */
-        if (block.size[GROUP] * block.size[CHANNEL] < l->width)
-            memset(to, 0, (size_t)(block.size[OUTER] * l->weight_stride[OUTER]) * sizeof *to);
+        packed_extent e = extent_of(l, block.size[OUTER]);
+        for (i64 run = 0; block.size[GROUP] * block.size[CHANNEL] < l->width && run < e.runs; run++)
+            memset(to + run * e.stride, 0, (size_t)e.floats * sizeof *to);
         copy_weights(l, to, weights, &block);
     }
 }
@@ -162,7 +181,6 @@ typedef struct {
     const float *packed;
     float *weights, *spare, *sums;
     i64 panel_step; /* from one panel's sums to the next's */
-    bool weights_are_far;
     window window;
 } worker;
 
@@ -232,11 +250,22 @@ static stage stage_at(const layout *l, i64 task, i64 index) {
 
 static void expect_weights(worker *k, box_block panel) {
     const layout *l = k->layout;
-    if (!k->weights_are_far || !panel.size[OUTER]) return;
+    if (!weights_are_far(l) || !panel.size[OUTER]) return;
+    packed_extent e = extent_of(l, panel.size[OUTER]);
+    const i64 bytes = sizeof(float);
     if (l->t.supply != WEIGHTS_AHEAD) expect_block(&l->g, &k->window.ahead, k->call, &l->g.weights, &panel);
     else if (l->chunk_taps == conv_taps(l->g.problem))
-        lookahead_add(&k->window.ahead, k->packed + packed_offset(l, &panel),
-                      panel.size[OUTER] * l->weight_stride[OUTER] * (i64)sizeof(float), 1, 0);
+        lookahead_add(&k->window.ahead, k->packed + packed_offset(l, &panel), e.floats * bytes, e.runs,
+                      e.stride * bytes);
+}
+
+/* The target is met after a panel's last chunk, or if it holds the sums, during the next panel's first. */
+static void expect_target(worker *k, const stage *now, const stage *next, i64 panel) {
+    const layout *l = k->layout;
+    if (l->sums_in_place && ++panel * l->panel >= now->tile.size[CHANNEL]) now = next, panel = 0;
+    if (!now || !(l->sums_in_place ? now->first : now->last)) return;
+    box_block block = panel_of(l, &now->tile, panel);
+    expect_block(&l->g, &k->window.ahead, k->call, &l->g.target, &block);
 }
 
 static void run_stage(worker *k, const stage *now, const stage *next) {
@@ -253,7 +282,9 @@ static void run_stage(worker *k, const stage *now, const stage *next) {
         s.block = panel_of(l, &now->tile, i);
         if (i + 1 < panels) expect_weights(k, panel_of(l, &now->chunk, i + 1));
         else if (next) expect_weights(k, panel_of(l, &next->chunk, 0));
-        if (now->last) expect_block(&l->g, &w->ahead, k->call, &l->g.target, &s.block);
+        expect_target(k, now, next, i);
+        if (l->sums_in_place)
+            s.values = (float *)k->call->data[l->g.target.operand] + offset_of(&s.block, l->pixel_stride, BOX_AXES);
         lookahead_pace(&w->ahead, patch_lines * (panels - 1 - i) / panels,
                        ceil_div(weights.size[GROUP], l->bundle) * w->phase_count);
         if (spare_panels(l)) {
@@ -262,7 +293,7 @@ static void run_stage(worker *k, const stage *now, const stage *next) {
         } else {
             multiply(k, &weights, s.values, !now->first);
         }
-        if (now->last) k->epilogue->finish(l->g.problem, k->call, &s);
+        if (now->last && !l->sums_in_place) k->epilogue->finish(l->g.problem, k->call, &s);
     }
 }
 
@@ -282,16 +313,16 @@ static void run_tasks(worker *k, task_queue *queue) {
 
 static void run_thread(const layout *l, const call *c, task_queue *queue) {
     _Alignas(64) float scratch[SCRATCH_FLOATS];
-    const problem *p = &l->g.problem->base;
     worker k; /* too large to clear for each call */
-    k.layout = l, k.call = c, k.epilogue = ISA_PICK(p->device, conv_epilogue), k.packed = c->data[CONV_W];
-    k.weights_are_far = l->g.looks_ahead && tensor_elements(&p->operands[CONV_W].tensor) > SCRATCH_FLOATS;
+    k.layout = l, k.call = c, k.epilogue = ISA_PICK(l->g.problem->base.device, conv_epilogue),
+    k.packed = c->data[CONV_W];
     window_open(&k.window, l, scratch);
     k.weights = k.window.patch + l->patch_floats;
     k.spare = k.weights + own_weight_panels(l) * l->weight_floats;
     k.sums = k.spare + spare_panels(l) * l->pixel_floats;
     k.panel_step = has_one_chunk(l) ? 0 : l->pixel_floats;
-    const float *end = k.sums + (l->tile[CHANNEL] / l->panel - 1) * k.panel_step + l->pixel_floats;
+    const float *end = k.sums;
+    if (!l->sums_in_place) end += (l->tile[CHANNEL] / l->panel - 1) * k.panel_step + l->pixel_floats;
     memset(scratch, 0, (size_t)(end - scratch) * sizeof(float)); /* for the idle lanes, as in pack_all */
     if (workspace_bytes(l)) {
         k.packed = (float *)c->workspace;
@@ -300,11 +331,19 @@ static void run_thread(const layout *l, const call *c, task_queue *queue) {
     run_tasks(&k, queue);
 }
 
+static bool can_sum_in_place(const layout *l, const call *c) {
+    const tensor_view *v = &l->g.target;
+    return l->t.lanes == ACROSS_CHANNELS && l->g.problem->type == KILN_F32 && is_plain(l->g.problem, c) &&
+           v->stride[CHANNEL] == 1 && v->size[CHANNEL] % l->g.product->lanes == 0;
+}
+
 static kiln_status run(const kiln_plan *plan, const call *c) {
-    const layout *l = plan->state;
-    task_queue queue = {box_block_count(l->g.target.size, l->tile)};
+    layout l = *(const layout *)plan->state;
+    l.sums_in_place = can_sum_in_place(&l, c);
+    if (l.sums_in_place) memcpy(l.pixel_stride, l.g.target.stride, sizeof l.pixel_stride);
+    task_queue queue = {box_block_count(l.g.target.size, l.tile)};
 #pragma omp parallel num_threads(plan->problem->threads) if (queue.count > 1)
-    run_thread(l, c, &queue);
+    run_thread(&l, c, &queue);
     return KILN_OK;
 }
 

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 /* A tile adds at most MOST_RUNS times to each sum of the weights' gradient. */
-enum { MOST_TAPS = 1024, MOST_RUNS = 1024 };
+enum { MOST_TAPS = 1024, MOST_RUNS = 256 };
 
 typedef struct {
     i64 tile[BOX_AXES];
@@ -99,6 +99,7 @@ static double excess(const scheme *d) {
     most = fmax(most, (double)d->source_floats / SCRATCH_FLOATS);
     most = fmax(most, fmax((double)max_of(tile[DEPTH], tile[HEIGHT]) / MOST_SIDE,
                            runs * (double)pieces_in_run(d) / MOST_PIECES));
+    if (!is_gradient(d)) return most;
     return fmax(most, runs * (double)tile[OUTER] * (double)tile[DEPTH] * (double)tile[HEIGHT] / MOST_RUNS);
 }
 
@@ -107,7 +108,8 @@ static double move_cycles(const scheme *d, const tensor_view *v, const i64 *size
     memcpy(block.size, size, sizeof block.size);
     block.size[GROUP] = d->s.tile[GROUP];
     box b = box_of(v, &block, stride);
-    return d->g.box->cycles(&b, v->operand == d->g.problem->output);
+    const double waiting = 0.6; /* the share of a move that is left without the copy */
+    return d->g.box->cycles(&b, v->operand == d->g.problem->output) * (is_direct(v) ? waiting : 1);
 }
 
 /* Read in place, what a tile shares with the one before it is still in the cache. */

@@ -36,9 +36,12 @@ geometry geometry_of(const conv_problem *p, bool backward) {
                       {g.source.size[CHANNEL], a[0].taps, a[1].taps, a[2].taps, p->groups, g.target.size[CHANNEL]},
                       {backward ? w->outer : w->channel, w->spatial[0], w->spatial[1], w->spatial[2],
                        w->outer * p->filters, backward ? w->channel : w->outer}};
-    for (int i = 0; i < 3; i++)
-        g.rule[DEPTH + i] = backward ? (tap_rule){1, a[i].stride, -a[i].dilation, a[i].pad}
+    for (int i = 0; i < 3; i++) {
+        /* Any stride describes a y of one position. A long one gives each position of x just the tap that it meets. */
+        i64 down = a[i].y == 1 ? max_of(min_of(a[i].x, a[i].taps), a[i].stride) : a[i].stride;
+        g.rule[DEPTH + i] = backward ? (tap_rule){1, down, -a[i].dilation, a[i].pad}
                                      : (tap_rule){a[i].stride, 1, a[i].dilation, -a[i].pad};
+    }
     return g;
 }
 
@@ -129,8 +132,13 @@ static void lay_out_pixels(layout *l) {
 /* Weights packed ahead are one chunk that holds everything. */
 static void lay_out_weights(layout *l) {
     const i64 *size = l->t.supply == WEIGHTS_AHEAD ? l->g.weights.size : l->chunk;
-    i64 floats = l->width;
-    for (int i = WIDTH; i >= OUTER; i--) l->weight_stride[i] = floats, floats *= size[i];
+    /* A phase reads every channel of only some taps, so those are kept together. */
+    l->taps_apart = false;
+    for (int i = DEPTH; i < PLACE_AXES; i++) l->taps_apart |= l->g.rule[i].down > 1 && l->g.weights.size[i] > 1;
+    i64 floats = l->taps_apart ? spread(size[OUTER] * l->width) : l->width;
+    for (int i = WIDTH; i > OUTER; i--) l->weight_stride[i] = floats, floats *= size[i];
+    l->weight_stride[OUTER] = l->taps_apart ? l->width : floats;
+    if (!l->taps_apart) floats *= size[OUTER];
     l->weight_stride[GROUP] = 1;
     l->weight_stride[CHANNEL] = l->bundle;
     l->weight_floats = round_up(floats, LINE_FLOATS);
@@ -165,7 +173,14 @@ void layout_from(layout *l, const kiln_plan *plan) {
 }
 
 bool layout_fit(layout *l, i64 limit, i64 pixel_panels, i64 weight_panels) {
-    for (i64 most = min_of(limit, MOST_TERMS / l->chunk_taps); most > 0;) {
+    i64 phase_taps = 1;
+    for (int i = DEPTH; i < PLACE_AXES; i++) {
+        tap_rule r = l->g.rule[i];
+        phase_taps *= ceil_div(l->chunk[i], r.down / gcd_of(r.down, r.dilation));
+    }
+    /* Weights that are read where they lie should still fit the cache. */
+    limit = min_of(limit, SCRATCH_FLOATS / l->width / l->chunk_taps);
+    for (i64 most = min_of(limit, MOST_TERMS / phase_taps); most > 0;) {
         i64 all = l->g.source.size[CHANNEL], unit = most < all && most >= LINE_FLOATS ? LINE_FLOATS : 1;
         l->t.chunk[OUTER] = (i32)even_block(all, most, unit);
         layout_complete(l);
@@ -314,7 +329,7 @@ layout_costs layout_estimate(const layout *l) {
 }
 
 double threaded_seconds(const conv_problem *p, double cycles, i64 tasks) {
-    const double hertz = 3.1e9, start_threads = 2e-6;
+    const double hertz = 2.5e9, start_threads = 2e-6;
     i64 threads = p->base.threads;
     /* Cores seldom keep pace, and the slowest is still at its last task when the others are done. */
     double turns = (double)ceil_div(tasks, threads) + (min_of(tasks, threads) > 1 ? 0.1 : 0);

@@ -21,7 +21,7 @@ enum { OUTER, DEPTH, HEIGHT, WIDTH, GROUP, CHANNEL, PLACE_AXES = GROUP };
 enum {
     SCRATCH_FLOATS = 1 << 16,
     MOST_AXIS_TAPS = 64, /* in a chunk */
-    MOST_TERMS = 1024,   /* in a chunk: so many products of two i8 have an exact sum in f32 */
+    MOST_TERMS = 1024,   /* of one sum in a chunk: so many products of two i8 have an exact sum in f32 */
     LINE_FLOATS = 16,
 };
 
@@ -87,10 +87,12 @@ typedef struct {
     i64 panel, width; /* the target channels in a panel, and the whole vectors that they fill */
     patch_axis axis[PLACE_AXES];
     i64 patch_stride[BOX_AXES], pixel_stride[BOX_AXES], weight_stride[BOX_AXES];
+    bool taps_apart;          /* weights are [tap][source channel][width], and otherwise [source channel][tap][width] */
     i64 phases, phase_floats; /* ACROSS_PIXELS keeps each phase apart in the pixel buffer */
     i64 tile_pixels, chunk_taps, patch_pixels;
     i64 patch_floats, pixel_floats, weight_floats; /* pixels of one panel; weights of one panel and bundle */
     i64 table_floats;
+    bool sums_in_place; /* the target itself stands in for the pixel buffer */
 } layout;
 
 geometry geometry_of(const conv_problem *p, bool backward);
