@@ -9,7 +9,9 @@
 #include <kiln/cache.h>
 #include <kiln/conv.h>
 #include <kiln/core.h>
+#include <kiln/ctc.h>
 #include <kiln/gqa.h>
+#include <kiln/lrn.h>
 #include <kiln/pooling.h>
 #include <kiln/rnn.h>
 #include <kiln/runtime.h>

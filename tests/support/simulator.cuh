@@ -17,7 +17,7 @@ sim_machine *sim;
 float fmaf(float, float, float), fabsf(float), fminf(float, float), fmaxf(float, float), sqrtf(float), rintf(float);
 float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1pf(float), powf(float, float);
 float tanhf(float), erff(float), erfcf(float), floorf(float), copysignf(float, float);
-double rint(double), sqrt(double), log(double), fmin(double, double), fmax(double, double);
+double rint(double), sqrt(double), fmin(double, double), fmax(double, double);
 }
 
 #define MATRIX_UNIT (WAVE == 32)
