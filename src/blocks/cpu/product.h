@@ -36,7 +36,7 @@ typedef struct {
     bool accumulate;                         /* otherwise `c` is never read */
     /* Each lane has its own product: column n takes a[A(m) + A(k) + n % lanes]. Needs a term list and whole vectors. */
     bool lanewise;
-    lookahead *ahead; /* may be NULL; needs a term list */
+    lookahead *ahead; /* may be NULL */
 } product;
 
 typedef struct {

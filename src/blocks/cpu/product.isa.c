@@ -32,19 +32,26 @@ INLINE void add_term(tile_shape s, bool lanewise, tile_sums sums, const float *c
     }
 }
 
+/* Takes a step of the lookahead, and says how many of the terms that are left come before the next. */
+INLINE i64 next_stretch(const product *p, i64 left) {
+    if (!p->ahead || !p->ahead->count) return left;
+    lookahead_step(p->ahead);
+    return min_of(left, STRETCH);
+}
+
 INLINE void add_terms(const product *p, tile_shape s, tile_sums sums, const float *const *a, const float *b) {
     const offset_pair *term = p->term_list;
     if (!term) {
         i64 a_term = p->a_term, b_term = p->b_term;
-        for (i64 k = 0; k < p->depth; k++) add_term(s, false, sums, a, k * a_term, b + k * b_term);
+        for (i64 k = 0; k < p->depth;) {
+            i64 stop = k + next_stretch(p, p->depth - k);
+            do add_term(s, false, sums, a, k * a_term, b + k * b_term);
+            while (++k < stop);
+        }
         return;
     }
     for (const offset_pair *end = term + p->depth; term < end;) {
-        const offset_pair *stop = end;
-        if (p->ahead && p->ahead->count) {
-            lookahead_step(p->ahead);
-            stop = term + min_of(end - term, STRETCH);
-        }
+        const offset_pair *stop = term + next_stretch(p, end - term);
         if (p->lanewise) do
                 add_term(s, true, sums, a, term->a, b + term->other);
             while (++term < stop);
