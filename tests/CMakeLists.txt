@@ -41,6 +41,12 @@ function(add_simulated_sweeps family problems_32 problems_64)
 endfunction()
 
 add_simulated_sweeps(conv 80 30)
+add_simulated_sweeps(activation 8 4)
+add_simulated_sweeps(bias 4 3)
+add_simulated_sweeps(softmax 8 6)
+add_simulated_sweeps(reduce 8 6)
+add_simulated_sweeps(arithmetic 8 3)
+add_simulated_sweeps(dropout 5 3)
 set_tests_properties(test_conv_gpu test_targets PROPERTIES LABELS kernels)
 
 # faulty_kiln is the command with solvers that are wrong on purpose.

@@ -2,6 +2,12 @@
  */
 #pragma once
 
+#define PHILOX_ROUNDS 10
+#define PHILOX_FIRST_FACTOR 0xd2511f53u
+#define PHILOX_SECOND_FACTOR 0xcd9e8d57u
+#define PHILOX_LOW_STEP 0x9e3779b9u /* of the key */
+#define PHILOX_HIGH_STEP 0xbb67ae85u
+
 typedef struct {
     u32 word[4];
 } philox_block;
@@ -10,14 +16,14 @@ typedef struct {
 ANYWHERE philox_block philox(u64 seed, u64 offset, u64 block) {
     u32 a = (u32)block, b = (u32)(block >> 32), c = (u32)offset, d = (u32)(offset >> 32);
     u32 key_low = (u32)seed, key_high = (u32)(seed >> 32);
-    for (int round = 0; round < 10; round++) {
-        u64 first = (u64)0xd2511f53u * a, second = (u64)0xcd9e8d57u * c;
+    for (int round = 0; round < PHILOX_ROUNDS; round++) {
+        u64 first = (u64)PHILOX_FIRST_FACTOR * a, second = (u64)PHILOX_SECOND_FACTOR * c;
         a = (u32)(second >> 32) ^ b ^ key_low;
         b = (u32)second;
         c = (u32)(first >> 32) ^ d ^ key_high;
         d = (u32)first;
-        key_low += 0x9e3779b9u;
-        key_high += 0xbb67ae85u;
+        key_low += PHILOX_LOW_STEP;
+        key_high += PHILOX_HIGH_STEP;
     }
     philox_block result = {{a, b, c, d}};
     return result;

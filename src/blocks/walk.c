@@ -3,6 +3,31 @@
 #include <assert.h>
 #include <stdlib.h>
 
+kiln_tensor axes_of(const kiln_tensor *t, u32 axes) {
+    kiln_tensor part = *t;
+    for (u32 i = 0; i < t->rank; i++)
+        if (!(axes >> i & 1)) part.shape[i] = 1, part.stride[i] = 0;
+    return part;
+}
+
+kiln_tensor packed_like(kiln_tensor t) {
+    int order[KILN_MAX_RANK];
+    tensor_order(&t, order);
+    i64 step = 1;
+    for (int i = (int)t.rank - 1; i >= 0; step *= t.shape[order[i--]])
+        t.stride[order[i]] = t.shape[order[i]] > 1 ? step : 0;
+    return t;
+}
+
+kiln_status check_spreads(const kiln_tensor *t, const kiln_tensor *whole, const char *op, const char *name,
+                          const char *whole_name) {
+    bool spreads = t->rank == whole->rank;
+    for (u32 i = 0; i < t->rank; i++) spreads &= t->shape[i] == 1 || t->shape[i] == whole->shape[i];
+    if (spreads) return KILN_OK;
+    return bad_argument("%s: %s has shape %s, but %s is %s, and each size must be the same or 1", op, name,
+                        tensor_shape(t).chars, whole_name, tensor_shape(whole).chars);
+}
+
 static bool follows(const walk_axis *outer, const walk_axis *inner) {
     for (int k = 0; k < WALK_OPERANDS; k++)
         if (outer->stride[k] != inner->stride[k] * inner->size) return false;
@@ -79,6 +104,20 @@ i64 walk_reach(const walk *w) {
         reach = max_of(reach, span);
     }
     return reach;
+}
+
+void walk_cpu_propose(const problem *p, proposals *out) { offer(out, NULL, 0, walk_cpu_seconds(p), 0, "%s", ""); }
+
+float reducer_factor(reducer r, const walk *w) {
+    double terms = 1;
+    for (int i = 0; i < w->rank; i++)
+        if (axis_is_summed(w, i)) terms *= (double)w->axis[i].size;
+    return r.mean ? (float)(1 / terms) : r.term == TERM_NEGATED ? -1 : 1;
+}
+
+u32 walk_sample_axes(u32 rank, rng *r) {
+    u32 all = (1u << rank) - 1;
+    return (u32)RANDOM_PICK(r, all, 1u << (rank - 1), 1u << random_between(r, 0, rank - 1), random_between(r, 1, all));
 }
 
 kiln_tensor walk_sample_shape(rng *r, int least_rank) {

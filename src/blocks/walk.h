@@ -5,6 +5,8 @@
 
 #include "core/problem.h"
 
+#include "blocks/reducer_inline.h"
+
 enum { WALK_OPERANDS = 4 };
 
 typedef struct {
@@ -18,6 +20,14 @@ typedef struct {
     walk_axis axis[KILN_MAX_RANK]; /* the innermost first; those past the rank have size 1 and strides 0 */
     u32 crossed;                   /* a bit for each input that runs along axis 1 in memory, rather than axis 0 */
 } walk;
+
+/* A checked tensor with only the axes that have a bit; the others get size 1. */
+kiln_tensor axes_of(const kiln_tensor *t, u32 axes);
+/* The same shape and order of axes, without gaps. */
+kiln_tensor packed_like(kiln_tensor t);
+/* Refuses a checked tensor unless it has the rank of `whole`, and on each axis its size or 1. */
+kiln_status check_spreads(const kiln_tensor *t, const kiln_tensor *whole, const char *op, const char *name,
+                          const char *whole_name);
 
 /* Drops axes of size 1 and joins those that follow each other in every tensor, so dense tensors give one loop.
  * The tensors are checked and have the first one's rank and sizes, or size 1 where they are to repeat. */
@@ -36,12 +46,21 @@ i64 walk_reach(const walk *w);
 
 /* A walk is bound by memory, of which a core moves about 10 GB a second. */
 static inline double walk_cpu_seconds(const problem *p) { return problem_bytes(p) / 1e10 / p->threads; }
+/* For a solver that has one way, and needs no workspace. */
+void walk_cpu_propose(const problem *p, proposals *out);
 
-/* A reduction walks its input and then its output, which has size 1 on the axes that are summed. */
-enum { REDUCE_IN, REDUCE_OUT };
-static inline bool axis_is_summed(const walk_axis *a) { return !a->stride[REDUCE_OUT]; }
+/* A reduction walks its input and then its output, which has size 1 on the axes that are summed. To say where an
+ * extreme lies it also walks the terms' positions, a tensor that has no memory, and the indices that it is to write. */
+enum { REDUCE_IN, REDUCE_OUT, REDUCE_POSITION, REDUCE_INDEX };
+static inline bool reduction_locates(const walk *w) { return w->operands > REDUCE_INDEX; }
+/* Whatever else a reduction walks, its last operand is one of its results. */
+static inline bool axis_is_summed(const walk *w, int axis) { return !w->axis[axis].stride[w->operands - 1]; }
+/* What the joined terms, or their root, are multiplied by. */
+float reducer_factor(reducer r, const walk *w);
 
-/* For random problems: a small float tensor of at least this rank, with sizes on both sides of the kernels' limits. */
+/* For random problems: one or more of these axes, as bits. */
+u32 walk_sample_axes(u32 rank, rng *r);
+/* A small float tensor of at least this rank, with sizes on both sides of the kernels' limits. */
 kiln_tensor walk_sample_shape(rng *r, int least_rank);
 /* The same type and shape, channels-first, channels-last or scrambled. An input may also repeat along an axis. */
 kiln_tensor walk_sample_strides(kiln_tensor t, bool input, rng *r);

@@ -1,6 +1,7 @@
 /* Element-wise operations on a CPU: output = alpha formula(inputs) + beta output, for any strides and float types. */
 #pragma once
 
+#include "blocks/cpu/patch.h"
 #include "blocks/cpu/vec.h"
 #include "blocks/walk.h"
 #include "core/problem.h"
@@ -10,6 +11,18 @@ typedef void map_formula(const void *context, float *out, const float *const *in
 
 /* The walk is from walk_for_map, and its operands are the call's first ones. */
 void FN(map_run)(const problem *p, const walk *w, const call *c, map_formula *formula, const void *context);
+/* The same, but unless `make` is NULL it gives the first input, whose memory is not read. */
+void FN(map_run_made)(const problem *p, const walk *w, const call *c, patch_source *make, map_formula *formula,
+                      const void *context);
+/* Writes one patch of any operand of any walk. */
+void FN(map_patch)(const walk *w, const patch *p, int out, const call *c, map_formula *formula, const void *context,
+                   const float *const *in);
+
+/* The next patch of a dense tensor is on its way while this one is worked on. Left alone, the processor stops fetching
+ * at each page's end, and whenever a formula is long. Any address will do, as a prefetch cannot fault. */
+INLINE void prefetch_ahead(const float *at) {
+    __builtin_prefetch((const void *)((uintptr_t)at + sizeof(patch_buffer)), 0, 2);
+}
 
 /* The body of a map_formula, from an INLINE formula over one vector of each input. */
 INLINE void map_vectors(vec (*formula)(const void *context, const vec *in), const void *context, int inputs, float *out,
@@ -21,7 +34,8 @@ INLINE void map_vectors(vec (*formula)(const void *context, const vec *in), cons
     i64 i = 0;
     for (; i + LANES <= count; i += LANES) {
         UNROLL
-        for (int k = 0; k < inputs; k++) v[k] = vec_load(from[k] + i);
+        for (int k = 0; k < inputs; k++) v[k] = vec_load(from[k] + i), prefetch_ahead(from[k] + i);
+        prefetch_ahead(out + i);
         vec_store(out + i, formula(context, v));
     }
     if (i == count) return;

@@ -4,39 +4,31 @@
  * Why:   one loop for each formula then serves every type and layout. Each thread takes one run of patches. */
 #include "blocks/cpu/map.h"
 
-#include "blocks/cpu/patch.h"
-
 enum { OUT = 0 };
 
 typedef struct {
     patch_grid grid;
     const call *call;
+    patch_source *make;
     map_formula *formula;
     const void *context;
 } job;
-
-INLINE vec scaled(const void *alpha, const vec *in) { return *(const float *)alpha * in[0]; }
 
 INLINE vec blended(const void *factors, const vec *in) {
     const float *alpha_beta = factors;
     return vec_fma(vec_splat(alpha_beta[0]), in[0], alpha_beta[1] * in[1]);
 }
 
-static void write_patch(const job *j, const patch *p, const float *const *in) {
-    const walk *w = j->grid.walk;
-    const call *c = j->call;
+void FN(map_patch)(const walk *w, const patch *p, int out, const call *c, map_formula *formula, const void *context,
+                   const float *const *in) {
     i64 count = p->columns * p->rows;
-    patch_buffer result, old;
-    bool plain = patch_is_plain(w, p, OUT), blends = c->alpha != 1 || c->beta != 0;
-    float *out = plain ? (float *)c->data[OUT] + p->offset[OUT] : result.at;
-    j->formula(j->context, blends ? result.at : out, in, count);
-    if (blends) {
-        const float factors[] = {c->alpha, c->beta};
-        const float *terms[] = {result.at, c->beta != 0 ? FN(patch_load)(w, p, OUT, c->data[OUT], &old) : NULL};
-        if (c->beta != 0) map_vectors(blended, factors, 2, out, terms, count);
-        else map_vectors(scaled, factors, 1, out, terms, count);
-    }
-    if (!plain) FN(patch_store)(w, p, OUT, c->data[OUT], out);
+    patch_buffer result;
+    float *plain = patch_is_plain(w, p, out) ? (float *)c->data[out] + p->offset[out] : NULL;
+    bool direct = plain && c->alpha == 1 && c->beta == 0;
+    formula(context, direct ? plain : result.at, in, count);
+    if (plain && c->beta != 0)
+        map_vectors(blended, (const float[]){c->alpha, c->beta}, 2, plain, (const float *[]){result.at, plain}, count);
+    else if (!direct) FN(patch_blend)(w, p, out, c->data[out], result.at, c->alpha, c->beta);
 }
 
 static void run_patches(const job *j, i64 first, i64 end) {
@@ -49,14 +41,20 @@ static void run_patches(const job *j, i64 first, i64 end) {
         bool same_shape = p.columns == before.columns && p.rows == before.rows;
         for (int k = 1; k < w->operands; k++)
             if (!same_shape || p.offset[k] != before.offset[k])
-                in[k - 1] = FN(patch_load)(w, &p, k, j->call->data[k], &buffers[k - 1]);
-        write_patch(j, &p, in);
+                in[k - 1] = k == 1 && j->make ? j->make(j->context, &p, buffers)
+                                              : FN(patch_load)(w, &p, k, j->call->data[k], &buffers[k - 1]);
+        FN(map_patch)(w, &p, OUT, j->call, j->formula, j->context, in);
         before = p;
     }
 }
 
 void FN(map_run)(const problem *p, const walk *w, const call *c, map_formula *formula, const void *context) {
-    job j = {FN(patch_grid_of)(w), c, formula, context};
+    FN(map_run_made)(p, w, c, NULL, formula, context);
+}
+
+void FN(map_run_made)(const problem *p, const walk *w, const call *c, patch_source *make, map_formula *formula,
+                      const void *context) {
+    job j = {FN(patch_grid_of)(w), c, make, formula, context};
     i64 patches = FN(patch_count)(&j.grid, ~0u);
     int shares = (int)min_of(p->threads, walk_elements(w) / ELEMENTS_PER_THREAD);
     if (shares <= 1) {

@@ -25,6 +25,9 @@ typedef struct {
     _Alignas(64) float at[PATCH_ELEMENTS];
 } patch_buffer;
 
+/* Gives a patch's array, in the buffer or anywhere else. */
+typedef const float *patch_source(const void *context, const patch *p, patch_buffer *buffer);
+
 /* Unless an input is crossed, a patch is whole rows or a piece of one row. */
 patch_grid FN(patch_grid_of)(const walk *w);
 

@@ -1,114 +1,237 @@
-/* Patch: up to 2048 elements (patch.h). A group is all the patches that belong to the same outputs.
- * Flow:  add up to 32 of a group's patches element by element, fold that pile pairwise along whichever of its two axes
- *        are summed, and add the result to totals in double.
+/* Patch: up to 2048 elements (patch.h). A pile is up to 32 patches of one group.
+ * Flow:  long rows of terms are joined where they lie. Otherwise a pile's patches are joined element by element, and
+ *        that array is folded along whichever of its two axes are summed. Piles are then joined in double.
  * Why:   the input is read in long runs whichever axis is innermost, and no f32 sum has more than a few dozen terms.
  *        If groups are too few for the threads they are cut into parts, whose totals join in a fixed order. */
 #include "blocks/cpu/reduce.h"
 
+#include "blocks/cpu/box.h"
+#include "blocks/cpu/join.h"
 #include "blocks/cpu/map.h"
-#include "blocks/cpu/patch.h"
+#include <math.h>
 
-enum { PILE_PATCHES = 32, ROW_VECTORS = 16 };
+enum { PILE_PATCHES = 32, LONG_ROW = 16 * LANES };
 
 typedef struct {
-    patch_grid grid;
-    const call *call;
-    u32 kept; /* a bit for each axis that is not summed */
-    i64 group_patches;
+    const reduce_group *group;
+    reducer reducer;
+    reduce_source *source;
+    const void *context;
+    bool locates;
 } job;
 
-/* A group's outputs: a patch that is one element long on a summed axis. */
-typedef struct {
-    i64 offset, columns, rows;
-    double at[PATCH_ELEMENTS];
-} totals;
+/* With positions, a result is a key from key_of. */
+typedef union {
+    double value;
+    u64 key;
+} total;
 
-static void add_to(float *sums, const float *terms, i64 count) {
-    map_vectors(map_sum_of_two, NULL, 2, sums, (const float *[]){sums, terms}, count);
+static i64 elements_of(const patch *p) { return p->columns * p->rows; }
+
+/* Joins the last half of the rows to the first until `most` are left. */
+static void fold_rows(reducer r, float *pile, i64 rows, i64 columns, i64 most) {
+    for (; rows > most; rows -= rows / 2)
+        FN(join_elements)(r, pile, pile + (rows - rows / 2) * columns, rows / 2 * columns);
 }
 
-/* Adds the last half of the rows to the first until at most `most` are left, and gives their number. */
-static i64 fold_rows(float *pile, i64 rows, i64 columns, i64 most) {
-    for (; rows > most; rows -= rows / 2) add_to(pile, pile + (rows - rows / 2) * columns, rows / 2 * columns);
-    return rows;
-}
-
-static float sum_of_row(float *row, i64 count) {
-    count = fold_rows(row, count, 1, (i64)ROW_VECTORS * LANES);
-    vec sum = vec_zero();
-    for (i64 i = 0; i < count; i += LANES) sum += vec_load_n(row + i, count - i);
-    return vec_sum(sum);
-}
-
-static void add_pile(const job *j, i64 group, i64 first, i64 end, totals *t) {
-    const walk *w = j->grid.walk;
-    patch_buffer pile, buffer;
-    /* No patch of a group is larger than its first, and a smaller one is the start of the same array. */
-    patch whole = FN(patch_at)(&j->grid, j->kept, group, 0);
-    memset(pile.at, 0, (size_t)(whole.columns * whole.rows) * sizeof(float));
+static void join_pile(const job *j, i64 first, i64 end, float *results) {
+    const reduce_group *g = j->group;
+    reducer r = j->reducer, again = {TERM_PLAIN, r.join};
+    i64 rows = g->results.rows, count = elements_of(&g->first);
+    bool along = !(g->kept & 1), direct = along && (count >= rows * LONG_ROW || end - first == 1);
+    patch_buffer spare, buffer;
+    float *pile = along && !direct ? spare.at : results;
+    FN(join_clear)(r, pile, direct ? rows : max_of(count, elements_of(&g->results)));
     for (i64 i = first; i < end; i++) {
-        patch p = FN(patch_at)(&j->grid, j->kept, group, i);
-        add_to(pile.at, FN(patch_load)(w, &p, REDUCE_IN, j->call->data[REDUCE_IN], &buffer), p.columns * p.rows);
+        patch p = reduce_patch(g, i);
+        const float *x = j->source(j->context, i, &p, &buffer);
+        if (direct) FN(join_rows)(r, pile, x, rows, elements_of(&p) / rows);
+        else FN(join_elements)(r, pile, x, elements_of(&p));
     }
-    fold_rows(pile.at, whole.rows, whole.columns, t->rows);
-    for (i64 i = 0; i < t->rows * t->columns; i++)
-        t->at[i] += j->kept & 1 ? pile.at[i] : sum_of_row(pile.at + i * whole.columns, whole.columns);
+    if (!along) fold_rows(again, pile, g->first.rows, g->first.columns, rows);
+    if (pile == results) return;
+    FN(join_clear)(r, results, rows);
+    FN(join_rows)(again, results, pile, rows, count / rows);
 }
 
-static void sum_part(const job *j, i64 group, i64 part, i64 parts, totals *t) {
-    patch whole = FN(patch_at)(&j->grid, j->kept, group, 0);
-    t->offset = whole.offset[REDUCE_OUT];
-    t->columns = j->kept & 1 ? whole.columns : 1;
-    t->rows = j->kept & 2 ? whole.rows : 1;
-    memset(t->at, 0, (size_t)(t->rows * t->columns) * sizeof(double));
-    i64 piles = ceil_div(j->group_patches, PILE_PATCHES);
-    for (i64 i = piles * part / parts; i < piles * (part + 1) / parts; i++)
-        add_pile(j, group, i * PILE_PATCHES, min_of((i + 1) * PILE_PATCHES, j->group_patches), t);
+const float *FN(reduce_spread)(const reduce_group *g, const float *results, patch_buffer *buffer) {
+    i64 columns = g->first.columns, row_step = g->results.rows > 1 ? g->results.columns : 0;
+    if (elements_of(&g->results) == elements_of(&g->first)) return results;
+    box b = {KILN_F32, 2, 0, {{columns, 1, g->results.columns > 1}, {g->first.rows, columns, row_step}}};
+    FN(box_load)(buffer->at, results, &b);
+    return buffer->at;
 }
 
-static void write_totals(const job *j, const totals *t) {
-    const walk *w = j->grid.walk;
-    const call *c = j->call;
-    for (i64 row = 0; row < t->rows; row++) {
-        for (i64 column = 0; column < t->columns; column++) {
-            i64 at = t->offset + row * w->axis[1].stride[REDUCE_OUT] + column * w->axis[0].stride[REDUCE_OUT];
-            double value = c->alpha * t->at[row * t->columns + column];
-            if (c->beta != 0) value += (double)c->beta * scalar_load_as(w->type[REDUCE_OUT], c->data[REDUCE_OUT], at);
-            scalar_store_as(w->type[REDUCE_OUT], c->data[REDUCE_OUT], at, (float)value);
+/* Where a term is the result: equal to it, or NaN like it. */
+INLINE vmask is_result(u32 term, const float *x, vec result, i64 count) {
+    vec t = vec_signed_term(term, vec_load_n(x, count));
+    return vec_equal(t, result) | (vec_is_nan(t) & vec_is_nan(result));
+}
+
+/* In a row of terms, positions rise with the column. */
+static void locate_along(u32 term, const float *x, i64 count, float result, i64 first, i64 step, u32 *position) {
+    for (i64 at = 0; at < count && first + at * step < *position; at += LANES) {
+        u32 found = vec_lanes(is_result(term, x + at, vec_splat(result), count - at));
+        if (!found) continue;
+        i64 column = at + __builtin_ctz(found);
+        if (column < count) *position = (u32)min_of(*position, first + column * step);
+    }
+}
+
+/* In a row of one term for each result, all have the same position. */
+static void locate_across(u32 term, const float *x, i64 count, const float *results, u32 here, u32 *positions) {
+    for (i64 at = 0; at < count; at += LANES) {
+        vec before = vec_load_n((float *)positions + at, count - at);
+        uvec earlier = (uvec)((uvec)before > here), least = (earlier & here) | (~earlier & (uvec)before);
+        vmask found = is_result(term, x + at, vec_load_n(results + at, count - at), count - at);
+        vec_store_n((float *)positions + at, vec_select(found, (vec)least, before), count - at);
+    }
+}
+
+/* Goes over the pile again, which is still in the cache, for the first term that gave each result. */
+static void locate_in_pile(const job *j, i64 first, i64 end, const float *results, u32 *positions) {
+    const reduce_group *g = j->group;
+    const walk_axis *axis = g->grid->walk->axis;
+    i64 step = axis[0].stride[REDUCE_POSITION];
+    patch_buffer buffer;
+    memset(positions, 0xff, (size_t)elements_of(&g->results) * sizeof *positions);
+    for (i64 i = first; i < end; i++) {
+        patch p = reduce_patch(g, i);
+        const float *x = j->source(j->context, i, &p, &buffer);
+        for (i64 row = 0; row < p.rows; row++, x += p.columns) {
+            i64 at = g->kept & 2 ? row * g->results.columns : 0;
+            i64 here = p.offset[REDUCE_POSITION] + row * axis[1].stride[REDUCE_POSITION];
+            if (g->kept & 1) locate_across(j->reducer.term, x, p.columns, results + at, (u32)here, positions + at);
+            else locate_along(j->reducer.term, x, p.columns, results[at], here, step, positions + at);
         }
     }
 }
 
-static void run_whole_groups(const job *j, i64 groups, int threads) {
-#pragma omp parallel for num_threads(threads) if (threads > 1)
-    for (i64 group = 0; group < groups; group++) {
-        totals t;
-        sum_part(j, group, 0, 1, &t);
-        write_totals(j, &t);
+static void reduce_pile(const job *j, i64 pile, float *results, u32 *positions) {
+    i64 first = pile * PILE_PATCHES, end = min_of(first + PILE_PATCHES, j->group->patches);
+    join_pile(j, first, end, results);
+    if (j->locates) locate_in_pile(j, first, end, results, positions);
+}
+
+static bool uses_keys(const job *j) { return j->reducer.join >= JOIN_LARGEST; }
+
+static total joined(const job *j, total a, total b) {
+    if (uses_keys(j)) return a.key > b.key ? a : b;
+    return (total){j->reducer.join == JOIN_SUM ? a.value + b.value : a.value * b.value};
+}
+
+static void reduce_piles(const job *j, i64 first, i64 end, total *totals) {
+    patch_buffer results;
+    u32 positions[PATCH_ELEMENTS];
+    for (i64 pile = first; pile < end; pile++) {
+        reduce_pile(j, pile, results.at, positions);
+        for (i64 i = 0; i < elements_of(&j->group->results); i++) {
+            total t = {results.at[i]};
+            if (uses_keys(j)) t.key = key_of(j->reducer.join, results.at[i], j->locates ? positions[i] : 0);
+            totals[i] = pile == first ? t : joined(j, totals[i], t);
+        }
     }
 }
 
-static void run_parts(const job *j, i64 groups, i64 parts, int threads) {
-    double so_far[PATCH_ELEMENTS];
-#pragma omp parallel for num_threads(threads) ordered schedule(static, 1)
-    for (i64 i = 0; i < groups * parts; i++) {
-        totals t;
-        i64 part = i % parts;
-        sum_part(j, i / parts, part, parts, &t);
+static void reduce_parts(const job *j, i64 piles, i64 parts, total *totals) {
+#pragma omp parallel for num_threads(j->group->threads) ordered schedule(static, 1)
+    for (i64 part = 0; part < parts; part++) {
+        total mine[PATCH_ELEMENTS];
+        reduce_piles(j, piles * part / parts, piles * (part + 1) / parts, mine);
 #pragma omp ordered
-        for (i64 k = 0; k < t.rows * t.columns; k++) so_far[k] = t.at[k] += part ? so_far[k] : 0;
-        if (part == parts - 1) write_totals(j, &t);
+        for (i64 i = 0; i < elements_of(&j->group->results); i++)
+            totals[i] = part ? joined(j, totals[i], mine[i]) : mine[i];
     }
 }
 
-void FN(reduce_run)(const problem *p, const walk *w, const call *c) {
-    job j = {.grid = FN(patch_grid_of)(w), .call = c};
-    for (int i = 0; i < w->rank; i++) j.kept |= (u32)!axis_is_summed(&w->axis[i]) << i;
-    j.group_patches = FN(patch_count)(&j.grid, ~j.kept);
-    i64 groups = FN(patch_count)(&j.grid, j.kept);
+void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context, float *results,
+                           u32 *positions) {
+    job j = {g, r, source, context, positions};
+    i64 piles = ceil_div(g->patches, PILE_PATCHES);
+    if (piles <= 1) {
+        reduce_pile(&j, 0, results, positions);
+        return;
+    }
+    total totals[PATCH_ELEMENTS];
+    if (g->threads > 1) reduce_parts(&j, piles, min_of(g->threads, piles), totals);
+    else reduce_piles(&j, 0, piles, totals);
+    for (i64 i = 0; i < elements_of(&g->results); i++) {
+        results[i] = uses_keys(&j) ? key_term(totals[i].key) : (float)totals[i].value;
+        if (positions) positions[i] = key_position(totals[i].key);
+    }
+}
+
+static reduce_group group_at(reduce_group g, i64 index) {
+    g.index = index;
+    g.results = g.first = FN(patch_at)(g.grid, g.kept, index, 0);
+    if (!(g.kept & 1)) g.results.columns = 1;
+    if (!(g.kept & 2)) g.results.rows = 1;
+    return g;
+}
+
+void FN(reduce_each_group)(const problem *p, const walk *w, void (*visit)(const reduce_group *g, const void *context),
+                           const void *context) {
+    patch_grid grid = FN(patch_grid_of)(w);
+    reduce_group g = {.grid = &grid, .threads = 1};
+    for (int i = 0; i < w->rank; i++) g.kept |= (u32)!axis_is_summed(w, i) << i;
+    g.patches = FN(patch_count)(&grid, ~g.kept);
+    i64 groups = FN(patch_count)(&grid, g.kept), piles = ceil_div(g.patches, PILE_PATCHES);
     int threads = walk_elements(w) / ELEMENTS_PER_THREAD > 1 ? p->threads : 1;
-    i64 even_parts = groups / threads >= 4 ? 1 : threads / gcd_of(groups, threads);
-    i64 parts = min_of(even_parts, ceil_div(j.group_patches, PILE_PATCHES));
-    if (parts > 1) run_parts(&j, groups, parts, threads);
-    else run_whole_groups(&j, groups, threads);
+    /* Sharing a group costs the threads a meeting, taken to last as long as a pile. */
+    if (groups * (ceil_div(piles, threads) + 1) < ceil_div(groups, threads) * piles) g.threads = threads;
+    if (threads == 1 || g.threads > 1) {
+        for (i64 i = 0; i < groups; i++) visit((reduce_group[]){group_at(g, i)}, context);
+        return;
+    }
+#pragma omp parallel for num_threads(threads)
+    for (i64 i = 0; i < groups; i++) visit((reduce_group[]){group_at(g, i)}, context);
+}
+
+/* ---- A reduction and nothing more ---- */
+
+typedef struct {
+    const walk *walk;
+    const call *call;
+    reducer reducer;
+    float factor;
+} plain_job;
+
+static const float *input_patch(const void *context, i64 i, const patch *p, patch_buffer *buffer) {
+    const plain_job *j = context;
+    (void)i;
+    return FN(patch_load)(j->walk, p, REDUCE_IN, j->call->data[REDUCE_IN], buffer);
+}
+
+INLINE vec finished(const void *context, const vec *in) {
+    const plain_job *j = context;
+    return j->factor * (j->reducer.term == TERM_SQUARE ? vec_sqrt(in[0]) : in[0]) + 0; /* so that no 0 is negative */
+}
+
+static void finish(const void *j, float *out, const float *const *in, i64 count) {
+    map_vectors(finished, j, 1, out, in, count);
+}
+
+static void write_positions(const walk *w, const patch *p, const u32 *positions, void *indices) {
+    for (i64 row = 0; row < p->rows; row++) {
+        for (i64 column = 0; column < p->columns; column++) {
+            i64 at = p->offset[REDUCE_INDEX] + row * w->axis[1].stride[REDUCE_INDEX] +
+                     column * w->axis[0].stride[REDUCE_INDEX];
+            if (w->type[REDUCE_INDEX] == KILN_I64) ((i64 *)indices)[at] = *positions++;
+            else ((u32 *)indices)[at] = *positions++;
+        }
+    }
+}
+
+static void reduce_and_write(const reduce_group *g, const void *context) {
+    const plain_job *j = context;
+    patch_buffer results;
+    u32 positions[PATCH_ELEMENTS];
+    bool locates = reduction_locates(j->walk);
+    FN(reduce_group_join)(g, j->reducer, input_patch, j, results.at, locates ? positions : NULL);
+    FN(map_patch)(j->walk, &g->results, REDUCE_OUT, j->call, finish, j, (const float *[]){results.at});
+    if (locates) write_positions(j->walk, &g->results, positions, j->call->data[REDUCE_INDEX]);
+}
+
+void FN(reduce_run)(const problem *p, const walk *w, reducer r, const call *c) {
+    FN(reduce_each_group)(p, w, reduce_and_write, &(plain_job){w, c, r, reducer_factor(r, w)});
 }

@@ -10,6 +10,8 @@
  *   vec_min(a, b), vec_max(a, b)                     b if either is NaN: put the data second, and its NaN is kept
  *   vec_less(a, b), vec_less_equal, vec_equal        a vmask, false for NaN; masks combine with & and |
  *   vec_select(mask, yes, no), vec_any(mask)
+ *   vec_lanes(mask)                                  a bit for each lane that is true
+ *   uvec_multiply_evens(a, b)                        the 64-bit products of the even lanes, low halves first
  *   vec_sum(v), vec_largest(v)                       over the lanes, in a fixed order
  *   vec_zip_low(a, b), vec_zip_high(a, b)            a0 b0 a1 b1 ..., from the first or the second halves
  *   vec_evens(a, b), vec_odds(a, b)                  the reverse: every other lane of a, then of b
@@ -45,6 +47,7 @@ INLINE vec vec_times_sign(vec v, vec sign) { return (vec)((uvec)v ^ ((uvec)sign 
 /* Keeps NaN. */
 INLINE vec vec_clamp(vec v, float low, float high) { return vec_max(vec_splat(low), vec_min(vec_splat(high), v)); }
 INLINE vmask vec_is_number(vec v) { return vec_equal(v, v); }
+INLINE vmask vec_is_nan(vec v) { return (vmask)~vec_is_number(v); }
 
 /* 0, 1, 2, ... */
 INLINE vec vec_iota(void) {

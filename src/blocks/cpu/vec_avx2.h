@@ -17,10 +17,13 @@ INLINE vec vec_sqrt(vec v) { return _mm256_sqrt_ps(v); }
 INLINE vec vec_min(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE vec vec_max(vec a, vec b) { return _mm256_max_ps(a, b); }
 
+INLINE uvec uvec_multiply_evens(uvec a, uvec b) { return (uvec)_mm256_mul_epu32((__m256i)a, (__m256i)b); }
+
 INLINE vmask vec_less(vec a, vec b) { return (vmask)_mm256_cmp_ps(a, b, _CMP_LT_OQ); }
 INLINE vmask vec_less_equal(vec a, vec b) { return (vmask)_mm256_cmp_ps(a, b, _CMP_LE_OQ); }
 INLINE vmask vec_equal(vec a, vec b) { return (vmask)_mm256_cmp_ps(a, b, _CMP_EQ_OQ); }
 INLINE vec vec_select(vmask mask, vec yes, vec no) { return _mm256_blendv_ps(no, yes, (vec)mask); }
+INLINE u32 vec_lanes(vmask mask) { return (u32)_mm256_movemask_ps((vec)mask); }
 INLINE bool vec_any(vmask mask) { return _mm256_movemask_ps((vec)mask) != 0; }
 
 INLINE float vec_sum(vec v) {

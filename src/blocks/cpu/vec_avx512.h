@@ -17,10 +17,13 @@ INLINE vec vec_sqrt(vec v) { return _mm512_sqrt_ps(v); }
 INLINE vec vec_min(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 
+INLINE uvec uvec_multiply_evens(uvec a, uvec b) { return (uvec)_mm512_mul_epu32((__m512i)a, (__m512i)b); }
+
 INLINE vmask vec_less(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
 INLINE vmask vec_less_equal(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
 INLINE vmask vec_equal(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ); }
 INLINE vec vec_select(vmask mask, vec yes, vec no) { return _mm512_mask_blend_ps(mask, no, yes); }
+INLINE u32 vec_lanes(vmask mask) { return mask; }
 INLINE bool vec_any(vmask mask) { return mask != 0; }
 
 INLINE float vec_sum(vec v) { return _mm512_reduce_add_ps(v); }

@@ -9,10 +9,16 @@ typedef u32 uvec __attribute__((vector_size(16)));
 typedef u16 hvec __attribute__((vector_size(8)));
 typedef ivec vmask;
 
+INLINE uvec uvec_multiply_evens(uvec a, uvec b) {
+    u64 low = (u64)a[0] * b[0], high = (u64)a[2] * b[2];
+    return (uvec){(u32)low, (u32)(low >> 32), (u32)high, (u32)(high >> 32)};
+}
+
 INLINE vmask vec_less(vec a, vec b) { return a < b; }
 INLINE vmask vec_less_equal(vec a, vec b) { return a <= b; }
 INLINE vmask vec_equal(vec a, vec b) { return a == b; }
 INLINE vec vec_select(vmask mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
+INLINE u32 vec_lanes(vmask mask) { return (u32)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8)); }
 INLINE bool vec_any(vmask mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
 
 INLINE vec vec_splat(float x) { return (vec){x, x, x, x}; }

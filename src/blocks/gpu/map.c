@@ -63,16 +63,15 @@ void map_propose(const problem *p, const walk *w, proposals *out) {
 }
 
 static void prefix_operands(kernel_prefix *prefix, const walk *w, int width) {
-    u32 f32 = 0, dense = 0, repeated = 0, scattered = 0;
+    static const char *const types[] = {"elem", "elem1", "elem2", "elem3"};
+    u32 dense = 0, repeated = 0, scattered = 0;
     for (int k = 0; k < w->operands; k++) {
-        f32 |= (u32)(w->type[k] == KILN_F32) << k;
         dense |= (u32)is_dense(w, k) << k;
         repeated |= (u32)is_repeated(w, k, width) << k;
         scattered |= (u32)is_scattered(w, k, width) << k;
     }
-    prefix_type(prefix, "elem", w->type[0]);
+    for (int k = 0; k < MAP_OPERANDS; k++) prefix_type(prefix, types[k], w->type[k < w->operands ? k : 0]);
     prefix_const(prefix, "OPERANDS", w->operands);
-    prefix_const(prefix, "F32_OPERANDS", f32);
     prefix_const(prefix, "DENSE", dense);
     prefix_const(prefix, "REPEATED", repeated);
     prefix_const(prefix, "SCATTERED", scattered);
@@ -89,15 +88,20 @@ static void cut_into_tiles(const problem *p, const walk *w, map_state *s, kernel
     prefix_const(prefix, "CROSSED_WIDTH", crossed_width(p, w));
 }
 
+map_args map_args_of(const walk *w) {
+    map_args args = {.elements = walk_elements(w), .columns = w->axis[0].size, .rows = w->axis[1].size};
+    for (int i = 0; i < w->rank; i++) {
+        args.size[i] = divisor_of(w->axis[i].size);
+        memcpy(args.stride[i], w->axis[i].stride, sizeof args.stride[i]);
+    }
+    return args;
+}
+
 kiln_status map_build(kiln_plan *plan, const walk *w, const char *path, kernel_prefix *prefix) {
     const problem *p = plan->problem;
     map_state *s = plan->state;
     int depth = ((const config *)plan->candidate.config)->depth, width = pack_width(p, w);
-    s->args = (map_args){.elements = walk_elements(w), .columns = w->axis[0].size, .rows = w->axis[1].size};
-    for (int i = 0; i < w->rank; i++) {
-        s->args.size[i] = divisor_of(w->axis[i].size);
-        memcpy(s->args.stride[i], w->axis[i].stride, sizeof s->args.stride[i]);
-    }
+    s->args = map_args_of(w);
     s->shape = (launch_shape){ceil_div(s->args.elements, (i64)MAP_THREADS * width * depth), MAP_THREADS, 0};
     if (w->crossed) cut_into_tiles(p, w, s, prefix);
     prefix_operands(prefix, w, width);
@@ -108,10 +112,15 @@ kiln_status map_build(kiln_plan *plan, const walk *w, const char *path, kernel_p
     return kernel_get(p->device, path, "map", prefix, &s->kernel);
 }
 
-kiln_status map_launch(const kiln_plan *plan, const call *c) {
-    const map_state *s = plan->state;
+map_args map_args_for_call(const map_state *s, const call *c) {
     map_args args = s->args;
     memcpy(args.data, c->data, sizeof args.data);
     args.alpha = c->alpha, args.beta = c->beta;
+    return args;
+}
+
+kiln_status map_launch(const kiln_plan *plan, const call *c) {
+    const map_state *s = plan->state;
+    map_args args = map_args_for_call(s, c);
     return kernel_launch(s->kernel, s->shape, &args, c->stream);
 }

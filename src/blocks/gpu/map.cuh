@@ -6,14 +6,18 @@
  *        two innermost axes, and that input is read along its own and turned in shared memory.
  * Why:   only the bytes in flight hide memory's latency. Packs past the end load the last real one instead of
  *        branching, since a branch would make each load wait for the one before.
- * Needs: sets of operands as bit masks. F32_OPERANDS have that type and the others `elem`. DENSE ones lie in the walk's
- *        order, REPEATED ones have one value for a pack, and SCATTERED ones need an address for each element. */
+ * Needs: the operands' types, `elem` to `elem3`, and sets of them as bit masks. DENSE ones lie in the walk's order,
+ *        REPEATED ones have one value for a pack, and SCATTERED ones need an address for each element. */
 #pragma once
 
 #include "blocks/gpu/common.cuh"
 #include "blocks/gpu/map_args.h"
 
 DEVICE float map_formula(const float *parameters, const float *inputs);
+#if MAKES_FIRST_INPUT
+/* Stands in for loading a run of it. The other inputs' loads are under way by then. */
+DEVICE void map_make(float *values, const map_args &args, index_t offset, int count);
+#endif
 
 #define HAS(set, k) ((set) >> (k)&1)
 
@@ -21,8 +25,13 @@ DEVICE float map_formula(const float *parameters, const float *inputs);
 typedef float operand_packs[OPERANDS][WIDTH];
 
 DEVICE void load_run(float *values, const map_args &args, int k, index_t offset, int count) {
-    if (HAS(F32_OPERANDS, k)) load_f32(values, (const f32 *)args.data[k] + offset, count);
-    else load_f32(values, (const elem *)args.data[k] + offset, count);
+#if MAKES_FIRST_INPUT
+    if (k == 1) return map_make(values, args, offset, count);
+#endif
+    if (k == 0) load_f32(values, (const elem *)args.data[0] + offset, count);
+    if (k == 1) load_f32(values, (const elem1 *)args.data[1] + offset, count);
+    if (k == 2) load_f32(values, (const elem2 *)args.data[2] + offset, count);
+    if (k == 3) load_f32(values, (const elem3 *)args.data[3] + offset, count);
 }
 
 DEVICE void load_pack(float *values, const map_args &args, int k, index_t offset, int count) {
@@ -34,7 +43,7 @@ DEVICE void load_pack(float *values, const map_args &args, int k, index_t offset
 DEVICE void finish_pack(operand_packs pack, const map_args &args, index_t offset, int count) {
     UNROLL
     for (int j = 0; j < count; j++) {
-        float inputs[OPERANDS - 1];
+        float inputs[MAP_OPERANDS];
         UNROLL
         for (int k = 1; k < OPERANDS; k++) inputs[k - 1] = pack[k][j];
         pack[0][j] = args.alpha * map_formula(args.parameters, inputs);
@@ -60,15 +69,12 @@ DEVICE index_t offset_of(const map_args &args, int k, index_t index, int first_a
 
 #if !CROSSED
 
-DEVICE void load_inputs(operand_packs pack, const map_args &args, index_t first, int count) {
-    UNROLL
-    for (int k = 1; k < OPERANDS; k++) {
-        if (HAS(SCATTERED, k)) {
-            UNROLL
-            for (int j = 0; j < count; j++) load_run(&pack[k][j], args, k, offset_of(args, k, first + j, 0), 1);
-        } else {
-            load_pack(pack[k], args, k, offset_of(args, k, first, 0), count);
-        }
+DEVICE void load_input(float *values, const map_args &args, int k, index_t first, int count) {
+    if (HAS(SCATTERED, k)) {
+        UNROLL
+        for (int j = 0; j < count; j++) load_run(&values[j], args, k, offset_of(args, k, first + j, 0), 1);
+    } else {
+        load_pack(values, args, k, offset_of(args, k, first, 0), count);
     }
 }
 
@@ -79,14 +85,19 @@ KERNEL(map, map_args, MAP_THREADS, 4) {
     operand_packs packs[DEPTH];
     if (first < packed) {
         UNROLL
-        for (int i = 0; i < DEPTH; i++) load_inputs(packs[i], args, MIN(first + i * step, packed - WIDTH), WIDTH);
+        for (int k = OPERANDS - 1; k > 0; k--) {
+            UNROLL
+            for (int i = 0; i < DEPTH; i++)
+                load_input(packs[i][k], args, k, MIN(first + i * step, packed - WIDTH), WIDTH);
+        }
         UNROLL
         for (int i = 0; i < DEPTH; i++)
             if (first + i * step < packed) finish_pack(packs[i], args, offset_of(args, 0, first + i * step, 0), WIDTH);
     }
     /* Dense tensors may end with less than a pack. */
     if (block_id() == 0 && thread_id() < elements % WIDTH) {
-        load_inputs(packs[0], args, packed + thread_id(), 1);
+        UNROLL
+        for (int k = 1; k < OPERANDS; k++) load_input(packs[0][k], args, k, packed + thread_id(), 1);
         finish_pack(packs[0], args, packed + thread_id(), 1);
     }
 }
@@ -141,7 +152,7 @@ KERNEL(map, map_args, MAP_THREADS, 3) {
     tile.row = take_digit(tile.outer, args.size[1]) * TILE_ROWS;
     operand_packs packs[DEPTH];
     UNROLL
-    for (int k = 1; k < OPERANDS; k++) {
+    for (int k = OPERANDS - 1; k > 0; k--) {
         UNROLL
         for (int i = 0; i < DEPTH; i++)
             if (!HAS(CROSSED, k))

@@ -1,6 +1,6 @@
 /* Element-wise operations on a GPU: output = alpha formula(inputs) + beta output, for any strides and float types.
  *
- * The walk is from walk_for_map, and its operands are the call's first ones. Each has the output's type or f32. */
+ * The walk is from walk_for_map, and its operands are the call's first ones. An input may also be i8. */
 #pragma once
 
 #include "blocks/gpu/gpu.h"
@@ -17,4 +17,7 @@ typedef struct {
 void map_propose(const problem *p, const walk *w, proposals *out);
 /* `path` names a kernel file that includes map.cuh, and `prefix` holds that file's own constants. */
 kiln_status map_build(kiln_plan *plan, const walk *w, const char *path, kernel_prefix *prefix);
+map_args map_args_of(const walk *w);
+/* For a solver that adds to the arguments of each call, and so launches the kernel itself. */
+map_args map_args_for_call(const map_state *s, const call *c);
 kiln_status map_launch(const kiln_plan *plan, const call *c);

@@ -15,4 +15,5 @@ typedef struct {
     i64 elements, columns, rows; /* the last two are the sizes of axes 0 and 1 */
     float alpha, beta;
     float parameters[MAP_PARAMETERS];
+    u64 words[MAP_PARAMETERS]; /* for map_make */
 } map_args;

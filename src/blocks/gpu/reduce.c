@@ -2,14 +2,19 @@
 
 #include "blocks/gpu/reduce_grid.h"
 
-enum { BLOCKS_PER_UNIT = 8, WIDEST_PACK = 16 };
+enum { BLOCKS_PER_UNIT = 8, WIDEST_PACK = 8, DEEPEST = 16 };
 
 typedef struct {
     i64 parts;
 } config;
 
+static u32 tally_type(const walk *w) { return reduction_locates(w) ? KILN_I64 : KILN_F32; }
+
+/* A pack along a kept axis needs a tally for each element, and keys take twice the registers. */
 static reduce_layout layout_of(const problem *p, const walk *w, bool in_parts) {
-    return reduce_layout_of(p, w, in_parts, WIDEST_PACK, REDUCE_MOST_THREADS);
+    int widest = reduction_locates(w) && !axis_is_summed(w, 0) ? WIDEST_PACK / 2 : WIDEST_PACK;
+    int batch = REDUCE_BATCH_BYTES / type_bytes(w->type[REDUCE_IN]);
+    return reduce_layout_for(p, w, (reduce_needs){1, widest, DEEPEST, batch, REDUCE_MOST_THREADS, in_parts});
 }
 
 void reduce_propose(const problem *p, const walk *w, proposals *out) {
@@ -17,55 +22,60 @@ void reduce_propose(const problem *p, const walk *w, proposals *out) {
     offer(out, &(config){1}, sizeof(config), reduce_seconds(p, &whole, 1), 0, "parts=1");
     i64 parts = reduce_parts(p, &cut, BLOCKS_PER_UNIT);
     if (parts < 2) return;
-    i64 outputs = cut.kept.count * (cut.inner_summed ? 1 : cut.width);
     offer(out, &(config){parts}, sizeof(config), reduce_seconds(p, &cut, parts) + LAUNCH_SECONDS,
-          (size_t)(parts * outputs) * sizeof(float), "parts=%d", (int)parts);
+          (size_t)(parts * cut.kept.count * reduce_sums(&cut) * type_bytes(tally_type(w))), "parts=%d", (int)parts);
 }
 
-static kiln_status build_pass(const problem *p, const walk *w, i64 parts, reduce_pass *pass) {
+static kiln_status build_pass(const problem *p, const walk *w, reducer r, i64 parts, bool second, reduce_pass *pass) {
     reduce_layout l = layout_of(p, w, parts > 1);
     kernel_prefix prefix = {0};
-    pass->args =
-        (reduce_args){.grid = reduce_grid_of(w, &l, parts, &prefix), .pack_stride = w->axis[0].stride[REDUCE_OUT]};
-    int threads = reduce_threads(&l), sums = l.inner_summed ? 1 : l.width;
-    pass->shape = (launch_shape){l.groups * parts, threads, threads * sums * (int)sizeof(float)};
+    pass->args.grid = reduce_grid_of(w, &l, parts, &prefix);
+    memcpy(pass->args.pack_stride, w->axis[0].stride, sizeof pass->args.pack_stride);
+    int threads = reduce_threads(&l);
+    pass->shape = (launch_shape){l.groups * parts, threads, threads * reduce_sums(&l) * type_bytes(tally_type(w))};
     prefix_type(&prefix, "in_elem", w->type[REDUCE_IN]);
     prefix_type(&prefix, "out_elem", w->type[REDUCE_OUT]);
+    if (reduction_locates(w)) prefix_type(&prefix, "index_elem", w->type[REDUCE_INDEX]);
+    PREFIX_CONSTS(&prefix, {"TERM", r.term}, {"JOIN", r.join}, {"LOCATES", reduction_locates(w)},
+                  {"SECOND_PASS", second});
     return kernel_get(p->device, "blocks/gpu/reduce.cu", "reduce", &prefix, &pass->kernel);
 }
 
-/* From the workspace, which is a dense row of sums for each part, to the output. */
+/* From the workspace, which is a dense row of tallies for each part, to the outputs. */
 static walk walk_of_partials(const walk *w, i64 parts) {
-    walk partials = {.operands = 2, .type = {KILN_F32, w->type[REDUCE_OUT]}};
+    walk partials = *w;
+    partials.type[REDUCE_IN] = tally_type(w), partials.rank = 0;
     i64 outputs = 1;
-    for (const walk_axis *a = w->axis; a < w->axis + w->rank; a++) {
-        if (axis_is_summed(a)) continue;
-        partials.axis[partials.rank++] = (walk_axis){a->size, {outputs, a->stride[REDUCE_OUT]}};
-        outputs *= a->size;
+    for (int i = 0; i < w->rank; i++) {
+        if (axis_is_summed(w, i)) continue;
+        partials.axis[partials.rank] = w->axis[i];
+        partials.axis[partials.rank++].stride[REDUCE_IN] = outputs;
+        outputs *= w->axis[i].size;
     }
-    partials.axis[partials.rank++] = (walk_axis){parts, {outputs, 0}};
+    partials.axis[partials.rank++] = (walk_axis){parts, {outputs}};
     return partials;
 }
 
-kiln_status reduce_build(kiln_plan *plan, const walk *w) {
+kiln_status reduce_build(kiln_plan *plan, const walk *w, reducer r) {
     reduce_state *s = plan->state;
     i64 parts = ((const config *)plan->candidate.config)->parts;
-    TRY(build_pass(plan->problem, w, parts, &s->first));
+    s->factor = reducer_factor(r, w);
+    TRY(build_pass(plan->problem, w, r, parts, false, &s->first));
     if (parts == 1) return KILN_OK;
     walk partials = walk_of_partials(w, parts);
-    return build_pass(plan->problem, &partials, 1, &s->second);
+    return build_pass(plan->problem, &partials, r, 1, true, &s->second);
 }
 
-static kiln_status launch_pass(const reduce_pass *pass, const void *in, void *partials, const call *c) {
+static kiln_status launch_pass(const reduce_pass *pass, float factor, const void *in, void *partials, const call *c) {
     reduce_args args = pass->args;
-    args.in = in, args.out = c->data[REDUCE_OUT], args.partials = partials;
-    args.alpha = c->alpha, args.beta = c->beta;
+    args.in = in, args.out = c->data[REDUCE_OUT], args.indices = c->data[REDUCE_INDEX], args.partials = partials;
+    args.alpha = c->alpha * factor, args.beta = c->beta;
     return kernel_launch(pass->kernel, pass->shape, &args, c->stream);
 }
 
 kiln_status reduce_launch(const kiln_plan *plan, const call *c) {
     const reduce_state *s = plan->state;
-    if (!s->second.kernel) return launch_pass(&s->first, c->data[REDUCE_IN], NULL, c);
-    TRY(launch_pass(&s->first, c->data[REDUCE_IN], c->workspace, c));
-    return launch_pass(&s->second, c->workspace, NULL, c);
+    if (!s->second.kernel) return launch_pass(&s->first, s->factor, c->data[REDUCE_IN], NULL, c);
+    TRY(launch_pass(&s->first, s->factor, c->data[REDUCE_IN], c->workspace, c));
+    return launch_pass(&s->second, s->factor, c->workspace, NULL, c);
 }

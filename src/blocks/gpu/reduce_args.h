@@ -5,9 +5,9 @@
 
 typedef struct {
     const void *in;
-    void *out;
-    float *partials; /* if not NULL, each part's sums go here instead, as one dense row */
+    void *out, *indices;
+    void *partials; /* if not NULL, each part's tallies go here instead, as one dense row */
     reduce_grid grid;
-    i64 pack_stride; /* in the output, between the elements of a kept pack */
+    i64 pack_stride[REDUCE_OPERANDS]; /* between the elements of a pack */
     float alpha, beta;
 } reduce_args;

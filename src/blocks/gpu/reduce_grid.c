@@ -4,47 +4,55 @@
 
 _Static_assert((int)REDUCE_AXES == KILN_MAX_RANK && (int)REDUCE_OPERANDS == WALK_OPERANDS, "a grid must hold any walk");
 
-enum { USUAL_THREADS = 256, SECTOR_BYTES = 32 };
+enum { USUAL_THREADS = 256, SECTOR_BYTES = 32, SHORT_RUN_BYTES = 64 };
 static const double MEMORY_LATENCY = 0.8e-6;
-
-static bool is_summed(const walk *w, int axis) { return !w->axis[axis].stride[w->operands - 1]; }
 
 static void sort_axes(reduce_layout *l, const walk *w) {
     l->kept.count = l->summed.count = 1;
     for (int i = 0; i < w->rank; i++) {
         const walk_axis *a = &w->axis[i];
-        reduce_axes *to = is_summed(w, i) ? &l->summed : &l->kept;
-        int at = is_summed(w, i) ? l->summed_rank++ : l->kept_rank++, unit = i ? 1 : l->width;
+        reduce_axes *to = axis_is_summed(w, i) ? &l->summed : &l->kept;
+        int at = axis_is_summed(w, i) ? l->summed_rank++ : l->kept_rank++, unit = i ? 1 : l->width;
         to->count *= a->size / unit;
         to->size[at] = divisor_of(a->size / unit);
         for (int k = 0; k < w->operands; k++) to->stride[k][at] = a->stride[k] * unit;
     }
 }
 
-/* A wave's worth of lanes goes along the innermost axis, and no more lanes share the terms than can have a batch. */
-static void share_lanes(reduce_layout *l, i64 threads, i64 most_inner) {
-    i64 inner = min_of(most_inner, power_of_two_above(l->inner_summed ? l->summed.count : l->kept.count));
-    i64 useful = power_of_two_above(ceil_div(l->summed.count, l->depth));
-    l->term_lanes = l->inner_summed ? min_of(threads, max_of(useful, inner)) : min_of(threads / inner, useful);
-    l->kept_lanes = threads / l->term_lanes;
-    l->groups = ceil_div(l->kept.count, l->kept_lanes);
+/* `run` lanes go along the innermost axis if it is that long. No more share the terms than can each have a batch. */
+static reduce_layout share_lanes(reduce_layout l, i64 least_threads, i64 most_threads, i64 run) {
+    i64 inner = min_of(run, power_of_two_above(l.inner_summed ? l.summed.count : l.kept.count));
+    i64 useful = power_of_two_above(ceil_div(l.summed.count, l.depth));
+    l.term_lanes = l.inner_summed ? min_of(most_threads, max_of(useful, inner)) : min_of(most_threads / inner, useful);
+    l.kept_lanes = max_of(least_threads / l.term_lanes, l.inner_summed ? 1 : inner);
+    l.groups = ceil_div(l.kept.count, l.kept_lanes);
+    l.depth = (int)min_of(l.depth, power_of_two_above(ceil_div(l.summed.count, l.term_lanes)));
+    return l;
 }
 
-/* Without parts, the only ways to more loads in flight are larger blocks and narrower columns. */
-reduce_layout reduce_layout_of(const problem *p, const walk *w, bool in_parts, int widest, int most_threads) {
-    reduce_layout l = {.inner_summed = is_summed(w, 0), .width = (int)min_of(widest, widest_access(p, w->type[0]))};
-    for (int k = 0; k < w->operands - 1; k++)
-        while (!walk_has_runs(w, k, 0, l.width)) l.width /= 2;
-    l.pack_bytes = l.width * type_bytes(w->type[0]);
-    l.depth = l.pack_bytes == 16 ? 4 : 8;
-    sort_axes(&l, w);
-    share_lanes(&l, USUAL_THREADS, p->device->gpu.wave);
-    if (in_parts || l.groups >= (i64)2 * p->device->units) return l;
-    for (int inner = p->device->gpu.wave; inner * l.pack_bytes >= SECTOR_BYTES; inner /= 2) {
-        share_lanes(&l, most_threads, inner);
+reduce_layout reduce_layout_for(const problem *p, const walk *w, reduce_needs needs) {
+    reduce_layout bare = {.inner_summed = axis_is_summed(w, 0),
+                          .width = (int)min_of(needs.widest, widest_access(p, w->type[0]))};
+    for (int k = 0; k < needs.packed; k++)
+        while (!walk_has_runs(w, k, 0, bare.width)) bare.width /= 2;
+    bare.pack_bytes = bare.width * type_bytes(w->type[0]);
+    bare.depth = (int)min_of(needs.deepest, needs.batch / bare.width);
+    sort_axes(&bare, w);
+    int run = bare.inner_summed || needs.holds ? SHORT_RUN_BYTES / bare.pack_bytes : p->device->gpu.wave;
+    bool grows = needs.holds && !needs.in_parts;
+    reduce_layout l = share_lanes(bare, USUAL_THREADS, grows ? needs.most_threads : USUAL_THREADS, run);
+    if (needs.in_parts || l.groups >= (i64)2 * p->device->units) return l;
+    /* Without parts, the only ways to more loads in flight are larger blocks and narrower columns. */
+    for (; run * l.pack_bytes >= SECTOR_BYTES; run /= 2) {
+        l = share_lanes(bare, USUAL_THREADS, needs.most_threads, run);
         if (l.inner_summed || 2 * l.groups > p->device->units) break;
     }
     return l;
+}
+
+reduce_layout reduce_layout_of(const problem *p, const walk *w, bool in_parts, int widest, int most_threads) {
+    int batch = REDUCE_BATCH_BYTES / type_bytes(w->type[0]);
+    return reduce_layout_for(p, w, (reduce_needs){w->operands - 1, widest, 8, batch, most_threads, in_parts});
 }
 
 i64 reduce_parts(const problem *p, const reduce_layout *l, int blocks_per_unit) {

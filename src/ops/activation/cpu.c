@@ -4,12 +4,13 @@
 
 ISA_DECLARE(activation_kernel, activation_map);
 
-static void propose(const problem *p, proposals *out) { offer(out, NULL, 0, walk_cpu_seconds(p), 0, "%s", ""); }
-
 static kiln_status run(const kiln_plan *plan, const call *c) {
     ISA_PICK(plan->problem->device, activation_map)(as_activation(plan->problem), c);
     return KILN_OK;
 }
 
-const solver activation_cpu = {
-    .name = "activation.cpu", .family = &activation_family, .kind = DEVICE_CPU, .propose = propose, .run = run};
+const solver activation_cpu = {.name = "activation.cpu",
+                               .family = &activation_family,
+                               .kind = DEVICE_CPU,
+                               .propose = walk_cpu_propose,
+                               .run = run};

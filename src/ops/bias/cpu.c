@@ -4,12 +4,10 @@
 
 ISA_DECLARE(bias_kernel, bias_vectors);
 
-static void propose(const problem *p, proposals *out) { offer(out, NULL, 0, walk_cpu_seconds(p), 0, "%s", ""); }
-
 static kiln_status run(const kiln_plan *plan, const call *c) {
     ISA_PICK(plan->problem->device, bias_vectors)(as_bias(plan->problem), c);
     return KILN_OK;
 }
 
 const solver bias_cpu = {
-    .name = "bias.cpu", .family = &bias_family, .kind = DEVICE_CPU, .propose = propose, .run = run};
+    .name = "bias.cpu", .family = &bias_family, .kind = DEVICE_CPU, .propose = walk_cpu_propose, .run = run};

@@ -9,5 +9,5 @@ static void add(const void *context, float *out, const float *const *in, i64 cou
 
 void FN(bias_vectors)(const bias_problem *p, const call *c) {
     if (p->base.op == KILN_BIAS_FORWARD) FN(map_run)(&p->base, &p->walk, c, add, NULL);
-    else FN(reduce_run)(&p->base, &p->walk, c);
+    else FN(reduce_run)(&p->base, &p->walk, (reducer){0}, c);
 }

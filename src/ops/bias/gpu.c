@@ -9,7 +9,7 @@ static void propose(const problem *p, proposals *out) {
 
 static kiln_status build(kiln_plan *plan) {
     const bias_problem *p = as_bias(plan->problem);
-    if (p->base.op == KILN_BIAS_BACKWARD) return reduce_build(plan, &p->walk);
+    if (p->base.op == KILN_BIAS_BACKWARD) return reduce_build(plan, &p->walk, (reducer){0});
     return map_build(plan, &p->walk, "ops/bias/gpu.cu", &(kernel_prefix){0});
 }
 

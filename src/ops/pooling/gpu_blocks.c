@@ -46,7 +46,8 @@ static void propose(const problem *base, proposals *out) {
 static kiln_status build(kiln_plan *plan) {
     const pooling_problem *p = as_pooling(plan->problem);
     walk w = walk_of_blocks(p);
-    return p->backward ? map_build(plan, &w, "ops/pooling/gpu_blocks.cu", &(kernel_prefix){0}) : reduce_build(plan, &w);
+    return p->backward ? map_build(plan, &w, "ops/pooling/gpu_blocks.cu", &(kernel_prefix){0})
+                       : reduce_build(plan, &w, (reducer){0});
 }
 
 static kiln_status run(const kiln_plan *plan, const call *c) {
