@@ -44,7 +44,7 @@ struct problem_type {
     uint64_t (*solver_id)(const kiln_choice *choice);
 };
 
-extern const problem_type conv_problem_type;
+extern const problem_type conv_problem_type, mha_problem_type;
 
 miopenStatus_t problem_create(const problem_type *type, miopenProblemDirection_t direction, const void *settings,
                               size_t settings_bytes, miopenProblem_t *problem);
@@ -52,3 +52,5 @@ miopenStatus_t problem_create(const problem_type *type, miopenProblemDirection_t
 miopenStatus_t problem_tensor(const find_problem *p, miopenTensorArgumentId_t id, const char *name, kiln_tensor *out);
 miopenStatus_t argument_buffer(const run_arguments *arguments, miopenTensorArgumentId_t id, const char *name,
                                void **buffer);
+/* NULL if the id is missing. */
+void *optional_buffer(const run_arguments *arguments, miopenTensorArgumentId_t id);

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const problem_type *const types[] = {&conv_problem_type};
+static const problem_type *const types[] = {&conv_problem_type, &mha_problem_type};
 
 static const char MAGIC[8] = {'k', 'i', 'l', 'n', '.', 's', 'o', 'l'};
 enum { VERSION = 1, HEAD_BYTES = 16, CHECKSUM_BYTES = 4 };

@@ -5,14 +5,23 @@
 
 const object_kind find_solution_kind = {"a solution", sizeof(find_solution)};
 
+static const miopenTensorArgument_t *argument_with(const run_arguments *arguments, miopenTensorArgumentId_t id) {
+    for (size_t i = 0; i < arguments->count; i++)
+        if (arguments->items[i].id == id) return &arguments->items[i];
+    return NULL;
+}
+
 miopenStatus_t argument_buffer(const run_arguments *arguments, miopenTensorArgumentId_t id, const char *name,
                                void **buffer) {
-    for (size_t i = 0; i < arguments->count; i++) {
-        if (arguments->items[i].id != id) continue;
-        *buffer = arguments->items[i].buffer;
-        return miopenStatusSuccess;
-    }
-    return failure(miopenStatusInvalidValue, "none of the %zu arguments is %s", arguments->count, name);
+    const miopenTensorArgument_t *found = argument_with(arguments, id);
+    if (!found) return failure(miopenStatusInvalidValue, "none of the %zu arguments is %s", arguments->count, name);
+    *buffer = found->buffer;
+    return miopenStatusSuccess;
+}
+
+void *optional_buffer(const run_arguments *arguments, miopenTensorArgumentId_t id) {
+    const miopenTensorArgument_t *found = argument_with(arguments, id);
+    return found ? found->buffer : NULL;
 }
 
 static miopenStatus_t check_argument(const find_problem *p, const miopenTensorArgument_t *tensors, size_t index) {

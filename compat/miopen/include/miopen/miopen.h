@@ -11,6 +11,7 @@
 #include <miopen/api/find.h>
 #include <miopen/api/handle.h>
 #include <miopen/api/immediate.h>
+#include <miopen/api/mha.h>
 #include <miopen/api/rnn.h>
 #include <miopen/api/tensor.h>
 #include <miopen/version.h>
