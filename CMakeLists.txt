@@ -35,6 +35,7 @@ add_subdirectory(src)
 add_subdirectory(compat)
 add_subdirectory(cli)
 add_subdirectory(examples)
+include(cmake/package.cmake)
 
 if(KILN_PYTHON)
     add_subdirectory(python)

@@ -72,7 +72,7 @@ compiler:
 	@{ command -v cc && command -v cmake; } >/dev/null || tools/need gcc libc6-dev cmake
 
 test-tools: $(VENV)/installed
-	@tools/need libcmocka-dev zlib1g-dev
+	@tools/need libcmocka-dev zlib1g-dev pkgconf
 
 $(VENV)/installed: tests/requirements.txt | compiler
 	@tools/need g++ python3-dev python3-venv

@@ -13,7 +13,7 @@ target_include_directories(kiln_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kiln_python PRIVATE $<LINK_ONLY:kiln_static>)
 target_link_options(kiln_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kiln)
-install(TARGETS kiln_python LIBRARY DESTINATION kiln COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS kiln_python LIBRARY DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
 
 add_custom_target(kiln_python_sources
                   COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/kiln kiln)

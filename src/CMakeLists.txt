@@ -33,11 +33,19 @@ foreach(isa IN LISTS isas)
 endforeach()
 
 add_library(kiln SHARED ${objects})
-target_include_directories(kiln PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(kiln PRIVATE kiln_settings)
-set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-install(TARGETS kiln)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kiln TYPE INCLUDE)
+target_link_options(kiln PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(kiln PROPERTIES SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+# libkiln.a is one object whose internal names are local, so that they cannot clash with a program's.
+add_custom_command(OUTPUT kiln.o DEPENDS kiln ${objects} COMMAND_EXPAND_LISTS VERBATIM
+                   COMMAND ${CMAKE_LINKER} -r -d -o kiln.o ${objects}
+                   COMMAND ${CMAKE_OBJCOPY} --localize-hidden --wildcard --keep-global-symbol=kiln_* kiln.o)
+add_library(kiln_archive STATIC kiln.o)
+target_link_libraries(kiln_archive INTERFACE ${OpenMP_C_LIB_NAMES} m ${CMAKE_DL_LIBS})
+set_target_properties(kiln_archive PROPERTIES OUTPUT_NAME kiln EXPORT_NAME static LINKER_LANGUAGE C
+                      ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 # The same code with its internal names in reach, for tests and the Python module.
 add_library(kiln_static STATIC EXCLUDE_FROM_ALL ${objects})

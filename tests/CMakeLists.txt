@@ -56,4 +56,8 @@ target_link_libraries(faulty_kiln PRIVATE test_support)
 add_dependencies(test_command kiln_cli faulty_kiln)
 add_dependencies(test_examples conv train)
 
+if(NOT KILN_SANITIZE)
+    add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check.sh ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+endif()
+
 add_subdirectory(miopen)
