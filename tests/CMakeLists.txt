@@ -54,7 +54,7 @@ file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.c)
 add_executable(faulty_kiln faulty_kiln.c ${cli_sources})
 target_link_libraries(faulty_kiln PRIVATE test_support)
 add_dependencies(test_command kiln_cli faulty_kiln)
-add_dependencies(test_examples conv train)
+add_dependencies(test_examples conv decode train)
 
 if(NOT KILN_SANITIZE)
     add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check.sh ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})

@@ -1,4 +1,4 @@
-/* The convolution and training examples, the second on a tiny data set that is made here. */
+/* The convolution, decoding and training examples, the last on a tiny data set that is made here. */
 #include "core/random.h"
 #include "support/scratch.h"
 #include "support/testing.h"
@@ -37,6 +37,25 @@ static void write_data(void) {
 static void the_convolution_finds_the_edge(void **state) {
     (void)state;
     assert_shell("conv", 0, "0 4 4\n");
+}
+
+static void decoding_continues_the_prompt(void **state) {
+    (void)state;
+    assert_shell("decode", 0, "quick brown fox jumps over the lazy dog. The quick brown fox jumps over the lazy dog.");
+    /* Only a head that looks back over several bytes can tell which "a" it is at, and later steps need earlier ones'
+     * keys. */
+    assert_shell("decode 'a1 a2 a3 a4 a5 a1 a2 a3 a4' 41", 0,
+                 "a1 a2 a3 a4 a5 a1 a2 a3 a4 a5 a1 a2 a3 a4 a5 a1 a2 a3 a4 a5 a1 a2 a\n");
+    assert_shell("decode z 3", 0, "zzzz\n");
+}
+
+static void decoding_refuses_bad_input(void **state) {
+    (void)state;
+    assert_shell("decode ''", 1, "the prompt is empty");
+    assert_shell("decode caf\xc3\xa9", 1, "byte 3 of the prompt is not ASCII");
+    assert_shell("decode abc 4094", 1, "3 + 4094 tokens do not fit the cache of 4096");
+    assert_shell("decode abc 0", 2, "usage: decode [PROMPT [TOKENS]]");
+    assert_shell("decode --help", 2, "usage");
 }
 
 static double loss_in(const char *output, const char *epoch) {
@@ -88,10 +107,9 @@ static void bad_usage_is_explained(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        scratch_test(the_convolution_finds_the_edge),
-        scratch_test(training_learns_from_plain_and_gzipped_files),
-        scratch_test(bad_data_gets_a_clear_error),
-        scratch_test(bad_usage_is_explained),
+        scratch_test(the_convolution_finds_the_edge), scratch_test(decoding_continues_the_prompt),
+        scratch_test(decoding_refuses_bad_input),     scratch_test(training_learns_from_plain_and_gzipped_files),
+        scratch_test(bad_data_gets_a_clear_error),    scratch_test(bad_usage_is_explained),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
