@@ -14,6 +14,8 @@ typedef struct {
     union {
         kiln_conv conv;
         kiln_rnn rnn;
+        kiln_attention attention;
+        kiln_gqa_softmax gqa_softmax;
         kiln_bias bias;
         kiln_activation activation;
     } problem;

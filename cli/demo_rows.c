@@ -117,10 +117,41 @@ static void add_lstm(demo *d) {
     add(d, "LSTM forward", "BiLSTM tagger", lstm.x, RATE_FLOPS)->problem.rnn = lstm;
 }
 
+/* ---- Attention ---- */
+
+static void add_attention(demo *d) {
+    kiln_tensor q = KILN_DENSE(d->type, d->gpu ? 8 : 1, 12, d->gpu ? 1024 : 512, 64);
+    kiln_attention a = {
+        .size = sizeof a, .op = KILN_ATTENTION_FORWARD, .q = q, .k = q, .v = q, .o = q, .causal = KILN_CAUSAL_LAST};
+    add(d, "attention forward", "GPT-2 causal", q, RATE_FLOPS)->problem.attention = a;
+    a.op = KILN_ATTENTION_BACKWARD;
+    a.lse = kiln_dense(KILN_F32, 3, q.shape);
+    a.d_o = a.dq = a.dk = a.dv = q;
+    add(d, "attention backward", "GPT-2 causal", q, RATE_FLOPS)->problem.attention = a;
+
+    kiln_attention decode = {.size = sizeof decode, .op = KILN_ATTENTION_FORWARD, .causal = KILN_CAUSAL_LAST};
+    decode.q = decode.o = KILN_DENSE(d->type, d->gpu ? 4 : 1, 32, 1, 128);
+    decode.k = decode.v = KILN_DENSE(d->type, d->gpu ? 4 : 1, 8, 4096, 128);
+    add(d, "attention decode", "Llama 3 8B", decode.k, RATE_BYTES)->problem.attention = decode;
+}
+
+static void add_gqa_softmax(demo *d) {
+    kiln_tensor x = KILN_DENSE(d->type, d->gpu ? 16 : 2, 32, 16, 2048);
+    kiln_gqa_softmax softmax = {.size = sizeof softmax,
+                                .op = KILN_GQA_SOFTMAX,
+                                .x = x,
+                                .y = x,
+                                .seqlens_k = KILN_DENSE(KILN_I32, x.shape[0]),
+                                .chunked = 1};
+    add(d, "gqa_softmax", "Llama 3 8B", x, RATE_BYTES)->problem.gqa_softmax = softmax;
+}
+
 void demo_add_rows(demo *d) {
     add_resnet(d);
     add_other_convolutions(d);
     add_lstm(d);
+    add_attention(d);
+    add_gqa_softmax(d);
     add_bias(d);
     add_activations(d);
 }

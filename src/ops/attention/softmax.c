@@ -10,9 +10,17 @@ static double trial_score(const problem *p, i64 index, rng *r) {
     return random_one_in(r, 16) ? -INFINITY : 100 + 4 * random_real(r);
 }
 
+/* What y starts with is as small as its results, or the columns that stay would hide an error in the others. */
+static double trial_share(const problem *p, i64 index, rng *r) {
+    (void)index;
+    return 4 * random_real(r) / as_gqa_softmax(p)->rule.keys;
+}
+
+/* A large problem is there to be timed, and a rate over all its bytes is true only of full rows. */
 static double trial_length(const problem *p, i64 index, rng *r) {
     (void)index;
-    return form_trial_length(as_gqa_softmax(p)->rule.keys - 1, r);
+    i32 highest = as_gqa_softmax(p)->rule.keys - 1;
+    return problem_bytes(p) > 1 << 23 ? highest : form_trial_length(highest, r);
 }
 
 static kiln_status check(void *description, problem *base) {
@@ -38,6 +46,7 @@ static kiln_status check(void *description, problem *base) {
     base->flops = 4 * (double)tensor_elements(&d->x);
     base->operands[GQA_SOFTMAX_Y].in_place = 1 << GQA_SOFTMAX_X;
     base->operands[GQA_SOFTMAX_X].trial_value = trial_score;
+    base->operands[GQA_SOFTMAX_Y].trial_value = trial_share;
     base->operands[GQA_SOFTMAX_SEQLENS].trial_value = trial_length;
     return KILN_OK;
 }
