@@ -101,7 +101,7 @@ static attention_tiling fitted(const attention_problem *p, bool thin, i64 floats
 
 static void offer_tiling(const attention_problem *p, const attention_tiling *t, proposals *out) {
     double tasks = (double)max_of(tasks_of(p, t), 1), turns = ceil(tasks / t->threads);
-    double loading = t->thin ? 0.5 + LOADING_ROWS / 2 / t->rows : LOADING_ROWS / t->rows + 8.0 / t->keys;
+    double loading = t->thin ? 0.2 + LOADING_ROWS / 2 / t->rows : LOADING_ROWS / t->rows + 8.0 / t->keys;
     double work = (p->base.flops + 1e4 * tasks) * (1 + loading) * (t->two_sweeps ? 1.6 : 1);
     double share = fills_threads(p, t) ? 1.0 / t->threads : turns / tasks;
     offer(out, t, sizeof *t, work * share / ISA_PICK(p->base.device, product_kernel)->flops, workspace_bytes(p, t),
@@ -139,6 +139,8 @@ static void work_in(worker w, float *scratch) {
     i64 start[BUFFERS + 1];
     lay_out(w.p, &w.tiling, start);
     for (int i = 0; i < BUFFERS; i++) w.buffer[i] = scratch + start[i];
+    lookahead ahead;
+    lookahead_clear(w.ahead = &ahead);
     const kiln_device *device = w.p->base.device;
     (w.p->backward ? ISA_PICK(device, attention_backward) : ISA_PICK(device, attention_forward))(&w);
     for (int i = ATTN_AMAX_S; w.p->scaled && i < ATTN_OPERANDS; i++) {

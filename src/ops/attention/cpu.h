@@ -5,6 +5,7 @@
 #pragma once
 
 #include "blocks/cpu/isa.h"
+#include "blocks/cpu/lookahead.h"
 #include "ops/attention/attention.h"
 
 enum {
@@ -70,6 +71,7 @@ typedef struct {
     i64 head_pitch, value_pitch, key_pitch;
     dropout_rule dropout;
     float *buffer[BUFFERS];
+    lookahead *ahead;
     float *shared;            /* among the threads: the splits' results, or the sums of dk and dv */
     struct progress *markers; /* backward: one for each thread */
     u32 amax[ATTN_OPERANDS];  /* this thread's, as bits, among which NaN is the largest */

@@ -96,7 +96,8 @@ static void panel_sum_rows(const worker *w, const panel *n, int keys, int weight
                 .c_row = pitch,
                 .a_term = w->key_pitch,
                 .b_term = pitch,
-                .accumulate = true});
+                .accumulate = true,
+                .ahead = w->ahead});
 }
 
 static void meet(worker *w, const block *b, const tile *t, int purposes) {
@@ -186,6 +187,9 @@ static void sweep_block(worker *w, i64 group, i64 index, turn order) {
     for (i32 key = seen.first; key < seen.end; key += w->tiling.keys) {
         tile t = tile_at(w, &b, key, seen.end), finished = t;
         load_tile(w, &t, purposes);
+        FN(look_past)(w, &b, &t, seen.end, ATTN_DQ);
+        for (int result = ATTN_DK; purposes & FOR_DK_DV && result <= ATTN_DV; result++) FN(look_at_tile)(w, &t, result);
+        pace_tile(w, &b, purposes & FOR_DK_DV ? 5 : 3);
         meet(w, &b, &t, purposes);
         if (!(purposes & FOR_DK_DV)) continue;
         if (order.task && key < begun) wait_for(w, mark_of(order.before, key + t.count));

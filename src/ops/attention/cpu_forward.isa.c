@@ -7,6 +7,9 @@
 
 /* ---- The online softmax ---- */
 
+/* Unless the caller asks for the maximum, a score may pass it by this much. It then hardly ever has to be raised. */
+static const float SLACK = 4;
+
 static void raise_max(const worker *w, i64 row, float max) {
     block_row *r = &rows_of(w)[row];
     if (r->max != -INFINITY) {
@@ -24,12 +27,13 @@ INLINE float shift_of(float max) { return max == -INFINITY ? 0 : max; }
 static void weigh(const worker *w, const block *b, const panel *n) {
     block_row *rows = rows_of(w) + n->row;
     const i64 columns = n->columns, pitch = w->key_pitch;
-    float *z = w->buffer[PANEL_P];
+    float *z = w->buffer[PANEL_P],
+          slack = w->c->data[ATTN_ROW_MAX] || w->c->data[ATTN_ROW_FACTOR] || w->p->scaled ? 0 : SLACK;
     for (i64 i = 0; i < n->rows; i++, z += pitch) {
         scores_finish(w, b, &rows[i], n, z, NULL);
         vec old = vec_splat(rows[i].max), max = old;
         for (i64 j = 0; j < columns; j += LANES) max = vec_max(vec_load(z + j), max);
-        if (vec_any(vec_less(old, max))) raise_max(w, n->row + i, vec_largest(max));
+        if (vec_any(vec_less(old + slack, max))) raise_max(w, n->row + i, vec_largest(max));
     }
     z = w->buffer[PANEL_P];
     float *sums = w->buffer[ROWS_SUMS] + n->row * LANES;
@@ -50,9 +54,11 @@ static void weigh(const worker *w, const block *b, const panel *n) {
     }
 }
 
-static void meet_tile(const worker *w, const block *b, const tile *t) {
+static void meet_tile(const worker *w, const block *b, const tile *t, i32 end) {
     FN(tile_load)(w, t, ATTN_K, w->buffer[TILE_K_T], w->key_pitch, true);
     FN(tile_load)(w, t, ATTN_V, w->buffer[TILE_V], w->value_pitch, false);
+    FN(look_past)(w, b, t, end, ATTN_O);
+    pace_tile(w, b, 2);
     for (i64 row = 0; row < b->valid; row += w->tiling.panel) {
         panel n = panel_at(w, b, t, row);
         if (!n.columns) continue;
@@ -88,7 +94,7 @@ static void attend(const worker *w, const block *b, i64 split) {
     for (i32 key = first; key < end; key += w->tiling.keys) {
         tile t = tile_at(w, b, key, end);
         if (w->tiling.thin) meet_thin_tile(w, b, &t, end);
-        else meet_tile(w, b, &t);
+        else meet_tile(w, b, &t, end);
     }
     for (i64 i = 0; i < b->valid; i++) rows_of(w)[i].factor = vec_sum(vec_load(w->buffer[ROWS_SUMS] + i * LANES));
 }

@@ -78,6 +78,15 @@ void FN(tile_store)(worker *w, const tile *t, int index, float *from, i64 pitch,
 void FN(block_rotate)(const worker *w, const block *b, float *rows, i64 pitch);
 void FN(note_amax)(worker *w, int index, const float *values, i64 count, float factor);
 
+/* Starts the lookahead of a tile's products afresh: with the next tile, or after the last with the block's results. */
+void FN(look_past)(const worker *w, const block *b, const tile *t, i32 end, int result);
+void FN(look_at_tile)(const worker *w, const tile *t, int index);
+
+/* Spreads the lookahead over a tile that takes so many products for each panel. */
+INLINE void pace_tile(const worker *w, const block *b, i64 products) {
+    lookahead_pace(w->ahead, 0, products * ceil_div(b->valid, w->tiling.panel));
+}
+
 /* How many keys from `key` on lie evenly in memory: those up to the end of its page, or of the tile. */
 INLINE i64 keys_in_step(const worker *w, const tile *t, i64 key) {
     i64 page = w->p->page_size, left = t->start + t->count - key;
@@ -98,7 +107,8 @@ INLINE void panel_dots(const worker *w, const panel *n, int out, int rows, i64 p
                 .a_row = pitch,
                 .c_row = w->key_pitch,
                 .a_term = 1,
-                .b_term = w->key_pitch});
+                .b_term = w->key_pitch,
+                .ahead = w->ahead});
 }
 
 /* rows += the panel's weights times the tile. */
@@ -114,7 +124,8 @@ INLINE void panel_sum_keys(const worker *w, const panel *n, int rows, int weight
                 .c_row = pitch,
                 .a_term = 1,
                 .b_term = pitch,
-                .accumulate = true});
+                .accumulate = true,
+                .ahead = w->ahead});
 }
 
 /* The forward pass's two products for a whole thin block and a whole tile. Each fetches what the other reads next. */

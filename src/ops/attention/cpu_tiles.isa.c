@@ -92,6 +92,32 @@ void FN(tile_load)(const worker *w, const tile *t, int index, float *to, i64 pit
     if (factor != 1 || type_is_fp8(keys->type)) make_real(s, keys->type, factor);
 }
 
+static void look_at_rows(const worker *w, int index, i64 offset, i64 count) {
+    const kiln_tensor *t = attention_tensor(w->p, index);
+    i64 bytes = type_bytes(t->type);
+    if (t->stride[3] != 1) return;
+    lookahead_add(w->ahead, (const char *)w->c->data[index] + offset * bytes, t->shape[3] * bytes, count,
+                  t->stride[2] * bytes);
+}
+
+void FN(look_at_tile)(const worker *w, const tile *t, int index) {
+    for (i64 j = 0, count; j < t->count; j += count) {
+        count = keys_in_step(w, t, t->start + j);
+        look_at_rows(w, index, attention_key_offset(w->p, w->c, index, t->batch, t->kv_head, t->start + j), count);
+    }
+}
+
+void FN(look_past)(const worker *w, const block *b, const tile *t, i32 end, int result) {
+    tile next = tile_at(w, b, t->start + t->count, end);
+    lookahead_clear(w->ahead);
+    FN(look_at_tile)(w, &next, ATTN_V);
+    FN(look_at_tile)(w, &next, ATTN_K);
+    for (i64 turn = 0; !next.count && turn < min_of(b->heads, b->valid); turn++) {
+        box rows = head_box(w, b, result, turn, b->valid, 0);
+        look_at_rows(w, result, rows.offset, rows.axis[0].size);
+    }
+}
+
 /* ---- Storing ---- */
 
 void FN(note_amax)(worker *w, int index, const float *values, i64 count, float factor) {
