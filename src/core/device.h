@@ -44,6 +44,9 @@ typedef struct {
     kiln_status (*launch)(const kernel *k, launch_shape shape, const void *args, void *stream);
     /* How many blocks of a launch can run at once. May be NULL. */
     kiln_status (*count_resident)(const kernel *k, launch_shape shape, i64 *blocks);
+    /* Hopper only. Fills in a tensor_map of a 16-bit tensor with four axes, for boxes of `rows` by one panel. The last
+     * axis has stride 1, and the other strides are positive multiples of 16 bytes. NULL if it cannot launch. */
+    kiln_status (*map_tensor)(kiln_device *device, const kiln_tensor *t, const void *data, int rows, void *map);
 } backend;
 
 struct kiln_device {

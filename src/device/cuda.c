@@ -60,6 +60,8 @@ typedef struct {
     FUNCTION(cuFuncSetAttribute, void *, int, int)                                                                     \
     FUNCTION(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                                  \
     FUNCTION(cuOccupancyMaxActiveClusters, int *, void *, const launch_config *)                                       \
+    FUNCTION(cuTensorMapEncodeTiled, void *, int, unsigned, const void *, const u64 *, const u64 *, const u32 *,       \
+             const u32 *, int, int, int, int)                                                                          \
     FUNCTION(cuLaunchKernelEx, const launch_config *, void *, const void **, void **)
 
 enum { ERROR_OUT_OF_MEMORY = 2 };
@@ -77,6 +79,7 @@ enum {
 enum { FUNCTION_SHARED_BYTES = 8, FUNCTION_LARGE_CLUSTERS = 14, POINTER_MEMORY_TYPE = 2 };
 enum { LAUNCH_COOPERATIVE = 2, LAUNCH_CLUSTER = 4 };
 enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1, EVENT_RECORD_IN_GRAPH = 1 };
+enum { MAP_16_BITS = 1, MAP_SWIZZLE_128 = 3, MAP_PREFETCH_128 = 2 };
 enum { OLDEST_CAPABILITY = 75 };
 
 static struct { CUDA_FUNCTIONS(DECLARE_FUNCTION) } cuda;
@@ -309,6 +312,16 @@ static kiln_status cuda_count_resident(const kernel *k, launch_shape shape, i64 
     return leave(status);
 }
 
+static kiln_status cuda_map_tensor(kiln_device *device, const kiln_tensor *t, const void *data, int rows, void *map) {
+    u64 sizes[4], strides[3];
+    for (int i = 0; i < 4; i++) sizes[i] = (u64)t->shape[3 - i];
+    for (int i = 0; i < 3; i++) strides[i] = t->shape[2 - i] == 1 ? 16 : 2 * (u64)t->stride[2 - i];
+    const u32 box[4] = {64, (u32)rows, 1, 1}, steps[4] = {1, 1, 1, 1};
+    TRY(enter(device));
+    return leave(CUDA(cuTensorMapEncodeTiled, map, MAP_16_BITS, 4, data, sizes, strides, box, steps, 0, MAP_SWIZZLE_128,
+                      MAP_PREFETCH_128, 0));
+}
+
 const backend cuda_backend = {.name = "cuda",
                               .open = cuda_open,
                               .close = cuda_close,
@@ -323,4 +336,5 @@ const backend cuda_backend = {.name = "cuda",
                               .load = cuda_load,
                               .unload = cuda_unload,
                               .launch = cuda_launch,
-                              .count_resident = cuda_count_resident};
+                              .count_resident = cuda_count_resident,
+                              .map_tensor = cuda_map_tensor};

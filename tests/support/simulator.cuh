@@ -41,6 +41,8 @@ DEVICE u32 wave_read(u32 value, int lane) {
 
 DEVICE u32 wave_read_xor(u32 value, int mask) { return wave_read(value, sim->thread % WAVE ^ mask); }
 
+DEVICE void atomic_max(u32 *to, u32 value) { *to = *to > value ? *to : value; }
+
 DEVICE u32 multiply_high(u32 a, u32 b) { return (u32)((u64)a * b >> 32); }
 DEVICE float to_f32(f16 x) { return f16_to_f32(x.bits); }
 DEVICE u32 round_pair(float low, float high, f16) { return f16_from_f32(low) | (u32)f16_from_f32(high) << 16; }

@@ -50,6 +50,13 @@ DEVICE void squad_settle(frag_sum *sums, int count) {
 #define squad_shrink(registers) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(registers))
 #define squad_grow(registers) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(registers))
 
+/* The compiler knows this to be the same in all lanes, and keeps what follows from it in uniform registers. */
+DEVICE int squad_id() { return wave_read(wave_id() / SQUAD_WAVES, 0); }
+
+/* One squad waits until another has passed. They meet at one of the block's barriers 1 to 15. */
+DEVICE void squad_await(int barrier) { asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory"); }
+DEVICE void squad_pass(int barrier) { asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory"); }
+
 /* A gate is 8 bytes of shared memory, set up by one thread before a block_barrier. Each time that `arrivals` have come,
  * a round ends for gate_wait. Rounds count from 0, and round -1 is over from the start. */
 DEVICE void gate_open(u64 *gate, int arrivals) {
@@ -70,22 +77,27 @@ DEVICE void gate_wait(u64 *gate, int round) { mailbox_wait(gate, round); }
 /* The instruction names each of its sums, so every width needs its own text. */
 #define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define NAMES_32 NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define NAMES_64 NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_128                                                                                                      \
-    NAMES_64                                                                                                           \
-        ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52"    \
-        ", %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_48 NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define NAMES_64 NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_80 NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define NAMES_96 NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define NAMES_112 NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define NAMES_128 NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define NAMES_256                                                                                                      \
     NAMES_128                                                                                                          \
-        ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84"    \
-        ", %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104"    \
-        ", %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122" \
-        ", %123, %124, %125, %126, %127"
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84"        \
+    ", %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104"        \
+    ", %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122"     \
+    ", %123, %124, %125, %126, %127"
 #define SUMS_16(s)                                                                                                     \
     "+f"((s)->v[0]), "+f"((s)->v[1]), "+f"((s)->v[2]), "+f"((s)->v[3]), "+f"((s)->v[4]), "+f"((s)->v[5]),              \
         "+f"((s)->v[6]), "+f"((s)->v[7])
 #define SUMS_32(s) SUMS_16(s), SUMS_16((s) + 1)
 #define SUMS_64(s) SUMS_32(s), SUMS_32((s) + 2)
+#define SUMS_48(s) SUMS_32(s), SUMS_16((s) + 2)
+#define SUMS_80(s) SUMS_64(s), SUMS_16((s) + 4)
+#define SUMS_96(s) SUMS_64(s), SUMS_32((s) + 4)
+#define SUMS_112(s) SUMS_64(s), SUMS_48((s) + 4)
 #define SUMS_128(s) SUMS_64(s), SUMS_64((s) + 4)
 #define SUMS_256(s) SUMS_128(s), SUMS_128((s) + 8)
 
@@ -105,10 +117,14 @@ DEVICE void gate_wait(u64 *gate, int round) { mailbox_wait(gate, round); }
                      : "r"((int)add), "l"(b), "n"((int)B_TRANSPOSED), "r"(a.r[0]), "r"(a.r[1]), "r"(a.r[2]),           \
                        "r"(a.r[3]));
 #define EACH_WIDTH(FORM, type)                                                                                         \
-    static_assert(N >= 16 && N <= 256 && !(N & (N - 1)), "a squad's width is a power of two");                         \
+    static_assert(N == 256 || (N >= 16 && N <= 128 && N % 16 == 0), "no instruction has this width");                  \
     FORM(type, 16, 8, 9, 10, 11, 12, 13, 14)                                                                           \
     FORM(type, 32, 16, 17, 18, 19, 20, 21, 22)                                                                         \
+    FORM(type, 48, 24, 25, 26, 27, 28, 29, 30)                                                                         \
     FORM(type, 64, 32, 33, 34, 35, 36, 37, 38)                                                                         \
+    FORM(type, 80, 40, 41, 42, 43, 44, 45, 46)                                                                         \
+    FORM(type, 96, 48, 49, 50, 51, 52, 53, 54)                                                                         \
+    FORM(type, 112, 56, 57, 58, 59, 60, 61, 62)                                                                        \
     FORM(type, 128, 64, 65, 66, 67, 68, 69, 70)                                                                        \
     FORM(type, 256, 128, 129, 130, 131, 132, 133, 134)
 

@@ -48,6 +48,9 @@ DEVICE char *shared_memory() {
 DEVICE u32 wave_read(u32 value, int lane) { return __shfl_sync(0xffffffff, value, lane); }
 DEVICE u32 wave_read_xor(u32 value, int mask) { return __shfl_xor_sync(0xffffffff, value, mask); }
 
+/* In global memory. The order of several makes no difference. */
+DEVICE void atomic_max(u32 *to, u32 value) { atomicMax(to, value); }
+
 /* ---- Numbers. fmaf, fabsf, fminf, fmaxf, expf, expm1f, log1pf, powf, tanhf, erfcf and rint are there too. ---- */
 
 DEVICE u32 f32_bits(float x) { return __float_as_uint(x); }

@@ -1,0 +1,26 @@
+/* Hopper's copy engine. One thread promises bytes to a gate and starts the copies, and the gate's round cannot end
+ * before they have landed. The tiles are the panels of hopper.cuh. */
+#pragma once
+
+#include "blocks/gpu/hopper.cuh"
+#include "blocks/gpu/tensor_map_args.h"
+
+DEVICE void gate_promise(u64 *gate, int bytes) {
+    asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(gate)), "r"(bytes) : "memory");
+}
+
+/* The map's box from these coordinates on, innermost first. What lies outside the tensor comes as zeros. */
+DEVICE void copy_box(void *to, const tensor_map &map, int x, int y, int z, int w, u64 *gate) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(gate))
+                 : "memory");
+}
+
+/* Both addresses and the count are multiples of 16. */
+DEVICE void copy_bulk(void *to, const void *from, int bytes, u64 *gate) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(gate))
+                 : "memory");
+}

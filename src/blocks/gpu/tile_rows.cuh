@@ -1,0 +1,103 @@
+/* More of the tile vocabulary, for kernels that work along the rows of their sums and multiply them again.
+ * ROW_LANES neighbouring lanes share a row. Each holds 4 columns of each of its SUM_ROWS rows in a frag_sum.
+ * All lanes of a wave make these calls together. */
+#pragma once
+
+#include "blocks/gpu/any_type.cuh"
+#include "blocks/gpu/tile.cuh"
+
+#define ROW_LANES 4
+
+/* Where this lane keeps column c of its row r, and the reverse. */
+DEVICE int sum_index(int r, int c) { return c / 2 * 2 * SUM_ROWS + 2 * r + c % 2; }
+DEVICE int sum_own_row(int i) { return i / 2 % SUM_ROWS; }
+/* sum_col(i) - sum_col(0), which is the same in all lanes. */
+DEVICE int sum_col_step(int i) { return i % 2 + i / (2 * SUM_ROWS) * 8; }
+
+DEVICE void clear_sums(frag_sum *sums, int count) {
+    UNROLL
+    for (int n = 0; n < count; n++) sums[n] = frag_sum{};
+}
+
+DEVICE float row_max(float x) {
+    x = fmaxf(x, wave_read_xor(x, 1));
+    return fmaxf(x, wave_read_xor(x, 2));
+}
+
+DEVICE float row_sum(float x) {
+    x += wave_read_xor(x, 1);
+    return x + wave_read_xor(x, 2);
+}
+
+/* The bits of an element in this lane's row r. The column's run of 8 is a constant; its place there need not be. */
+DEVICE u32 read_in_row(const frag_sum &sum, int r, int eight, int col) {
+    int lane = lane_id() / ROW_LANES * ROW_LANES + col / 2;
+    u32 even = wave_read(f32_bits(sum.v[sum_index(r, 2 * eight)]), lane);
+    u32 odd = wave_read(f32_bits(sum.v[sum_index(r, 2 * eight + 1)]), lane);
+    return col % 2 ? odd : even;
+}
+
+/* The FRAG_K columns from k on, as the left side of another product. */
+DEVICE frag_a sum_as_a(const frag_sum &sum, int k) {
+    frag_a a;
+#if MATRIX_UNIT && elem_bytes == 2
+    UNROLL
+    for (int i = 0; i < 4; i++) a.r[i] = round_pair(sum.v[2 * i], sum.v[2 * i + 1], elem());
+#elif MATRIX_UNIT
+    UNROLL
+    for (int i = 0; i < 4; i++) a.r[i] = read_in_row(sum, i % 2, k / 8, i / 2 * 4 + lane_id() % 4);
+    prepare_tf32(a);
+#else
+    UNROLL
+    for (int i = 0; i < SUM_ROWS * FRAG_K; i++) {
+        int col = k % 8 + i % FRAG_K, lane = lane_id() / ROW_LANES * ROW_LANES + col / 2;
+        u32 bits = f32_bits(sum.v[sum_index(i / FRAG_K, k / 8 * 2 + col % 2)]);
+        a.v[i / FRAG_K][i % FRAG_K] = f32_from_bits(wave_read(bits, lane));
+    }
+#endif
+    return a;
+}
+
+/* Word j of a row's lane t changes places with word t of its lane j. */
+DEVICE void transpose_in_row(u32 *words) {
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        int mask = 1 + i / 2, low = i % 2 * (3 - mask), high = low + mask;
+        bool upper = lane_id() & mask;
+        u32 theirs = wave_read_xor(upper ? words[low] : words[high], mask);
+        words[low] = upper ? theirs : words[low];
+        words[high] = upper ? words[high] : theirs;
+    }
+}
+
+/* Where a row of sums goes. All but `data`, `stride` and `size` are constants. */
+struct row_target {
+    void *data; /* its first column */
+    i64 stride;
+    int size; /* columns from this one on are not stored */
+    int type;
+    int run; /* 1, or a number of columns that are neighbours, aligned, and all stored or all not */
+};
+
+/* Stores this lane's row r of `count` sums that lie side by side. */
+DEVICE void store_row(row_target to, const frag_sum *sums, int count, int r) {
+    int wide = to.run >= 8 && bytes_of(to.type) == 2 ? count / 2 * 2 : 0;
+    UNROLL
+    for (int n = 0; n < wide; n += 2) {
+        u32 words[4];
+        UNROLL
+        for (int j = 0; j < 4; j++) {
+            const float *pair = sums[n + j / 2].v + sum_index(r, j % 2 * 2);
+            words[j] = to.type == TYPE_F16 ? pack(pair, 0, 2, f16()) : pack(pair, 0, 2, bf16());
+        }
+        transpose_in_row(words);
+        int col = 16 * n + lane_id() % ROW_LANES * 8;
+        if (col < to.size) store_words((u16 *)to.data + col, words, 16);
+    }
+    int run = MIN(to.run, SUM_RUN);
+    UNROLL
+    for (int c = 4 * wide; c < 4 * count; c += run) {
+        int i = sum_index(r, c % 4), col = c / 4 * 16 + sum_col(i);
+        if (col < to.size) store_numbers(to.data, run > 1 ? col : col * to.stride, sums[c / 4].v + i, run, to.type);
+    }
+}

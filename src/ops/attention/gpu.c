@@ -1,0 +1,134 @@
+/* Building and running the launches of attention on a GPU. */
+#include "ops/attention/gpu.h"
+
+#include <assert.h>
+
+int attention_run(const attention_problem *p, const int *operands) {
+    int run = 16 / type_bytes(attention_tile_type(p));
+    for (; *operands >= 0; operands++)
+        if (attention_tensor(p, *operands)->type) run = last_axis_run(&p->base, attention_tensor(p, *operands), run);
+    return run;
+}
+
+int attention_input_run(const attention_problem *p) {
+    bool reads_o = p->backward || p->rotary_pairs;
+    return attention_run(p, (int[]){ATTN_Q, ATTN_K, ATTN_V, ATTN_DO, reads_o ? ATTN_O : -1, -1});
+}
+
+bool attention_is_plain(const attention_problem *p) {
+    return p->softcap == 0 && !attention_tensor(p, ATTN_BIAS)->type && !p->scaled && p->type != KILN_F32 &&
+           p->scale > 1e-20 && p->scale < 1e3;
+}
+
+static void prefix_problem(kernel_prefix *prefix, const attention_problem *p, bool kept) {
+    int out_run = attention_run(p, p->backward ? (int[]){ATTN_DQ, ATTN_DK, ATTN_DV, -1} : (int[]){ATTN_O, -1});
+    prefix_type(prefix, "elem", attention_tile_type(p));
+    PREFIX_CONSTS(prefix, {"TYPE", p->type}, {"ELEM_TYPE", attention_tile_type(p)}, {"HEAD", p->head_size},
+                  {"VALUE", p->value_size}, {"O_TYPE", attention_tensor(p, ATTN_O)->type},
+                  {"DO_TYPE", attention_tensor(p, ATTN_DO)->type},
+                  {"OUT_TYPE", attention_tensor(p, p->backward ? ATTN_DQ : ATTN_O)->type},
+                  {"RUN", attention_input_run(p)}, {"OUT_RUN", out_run}, {"PLAIN", attention_is_plain(p)},
+                  {"SCALED", p->scaled}, {"PAGED", p->page_size > 0}, {"KEPT", kept});
+}
+
+kiln_status attention_add_step(kiln_plan *plan, const char *path, const char *entry, kernel_prefix *prefix,
+                               attention_step step) {
+    attention_state *s = plan->state;
+    assert(s->step_count < MOST_STEPS);
+    if (!step.shape.blocks) {
+        text_free(&prefix->lines);
+        return KILN_OK;
+    }
+    if (!step.only_for_amax) prefix_problem(prefix, as_attention(plan->problem), s->args.padded_queries);
+    s->steps[s->step_count] = step;
+    return kernel_get(plan->problem->device, path, entry, prefix, &s->steps[s->step_count++].kernel);
+}
+
+kiln_status attention_add_tiled(kiln_plan *plan, attention_tiling t, int splits) {
+    const attention_problem *p = as_attention(plan->problem);
+    attention_step step = {.tiling = t, .reads_rotated_q = p->rotary_pairs};
+    step.shape = attention_tiling_launch(p, t, splits, &step.schedule);
+    bool ragged = attention_tensor(p, ATTN_QUERY_LENGTHS)->type || attention_tensor(p, ATTN_KEY_LENGTHS)->type;
+    kernel_prefix prefix = {0};
+    PREFIX_CONSTS(
+        &prefix, {"ROW_WAVES", t.row_waves}, {"KEY_WAVES", t.key_waves}, {"COL_WAVES", t.col_waves}, {"COLS", t.cols},
+        {"STAGES", t.stages}, {"OWN_STAGES", t.own_stages}, {"BLOCKS", attention_tiling_blocks(p, t)},
+        {"TAKE_TURNS", t.take_turns}, {"OWN_KEYS", pass_owns_keys(t.pass)}, {"HEAD_SUMS", pass_has_head_sums(t.pass)},
+        {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", t.pass == PASS_O && !t.hopper},
+        {"RAGGED", t.hopper && ragged}, {"CAPPED", p->softcap != 0}, {"DROPS", p->drops},
+        {"MASKED", attention_tensor(p, ATTN_MASK)->type != 0}, {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type},
+        {"ALLOW_TF32", p->type == KILN_F32 && p->base.flags & KILN_ALLOW_TF32});
+    if (t.pass == PASS_DBIAS)
+        return attention_add_step(plan, "ops/attention/gpu_dbias.cu", "attention_dbias", &prefix, step);
+    static const char *const paths[2][2] = {{"ops/attention/gpu_forward.cu", "ops/attention/gpu_backward.cu"},
+                                            {"ops/attention/hopper_forward.cu", "ops/attention/hopper_backward.cu"}};
+    return attention_add_step(plan, paths[t.hopper][p->backward],
+                              p->backward ? "attention_backward" : "attention_forward", &prefix, step);
+}
+
+kiln_status attention_begin(kiln_plan *plan) {
+    const attention_problem *p = as_attention(plan->problem);
+    if (max_of(p->batch, p->heads) > INT32_MAX)
+        return failure(KILN_UNSUPPORTED, "%s: a GPU takes fewer than 2^31 sequences and heads", p->base.family->name);
+    attention_args *args = &((attention_state *)plan->state)->args;
+    *args = (attention_args){.rule = p->rule,
+                             .batch = (i32)p->batch,
+                             .heads = (i32)p->heads,
+                             .group = divisor_of(p->group),
+                             .page_size = divisor_of(p->page_size),
+                             .last_page = (i32)(attention_tensor(p, ATTN_K)->shape[0] - 1),
+                             .last_angle = (i32)(attention_tensor(p, ATTN_COS)->shape[0] - 1),
+                             .scale = (float)p->scale,
+                             .softcap = (float)p->softcap,
+                             .dropout = p->dropout};
+    for (int i = 0; i < COUNT(args->layout); i++) {
+        args->layout[i].type = attention_tensor(p, i)->type;
+        memcpy(args->layout[i].stride, attention_tensor(p, i)->stride, sizeof args->layout[i].stride);
+    }
+    if (!p->scaled) return KILN_OK;
+    return attention_add_step(plan, "ops/attention/gpu_clear.cu", "attention_clear", &(kernel_prefix){0},
+                              (attention_step){.shape = {1, p->base.device->gpu.wave}, .only_for_amax = true});
+}
+
+/* ---- Running ---- */
+
+static bool wants_amax(const attention_problem *p, const call *c) {
+    for (int i = ATTN_AMAX_S; i < ATTN_OPERANDS; i++)
+        if (p->base.operands[i].role == OUTPUT && c->data[i]) return true;
+    return false;
+}
+
+static kiln_status launch_hopper(const attention_problem *p, const attention_step *step, const call *c,
+                                 const attention_args *attention) {
+    hopper_args args = {.attention = *attention};
+    kiln_device *device = p->base.device;
+    const int queries[2] = {step->reads_rotated_q ? ATTN_O : ATTN_Q, ATTN_DO}, keys[2] = {ATTN_K, ATTN_V};
+    bool owns_keys = pass_owns_keys(step->tiling.pass);
+    for (int i = 0; i < 2 && device->backend->map_tensor; i++) {
+        int own = owns_keys ? keys[i] : queries[i], other = owns_keys ? queries[i] : keys[i];
+        if (c->data[own])
+            TRY(device->backend->map_tensor(device, attention_tensor(p, own), c->data[own], 16 * step->tiling.row_waves,
+                                            &args.own[i]));
+        TRY(device->backend->map_tensor(device, attention_tensor(p, other), c->data[other], step->tiling.cols,
+                                        &args.other[i]));
+    }
+    return kernel_launch(step->kernel, step->shape, &args, c->stream);
+}
+
+kiln_status attention_launch(const kiln_plan *plan, const call *c) {
+    const attention_problem *p = as_attention(plan->problem);
+    const attention_state *s = plan->state;
+    attention_args args = s->args;
+    memcpy(args.data, c->data, sizeof args.data);
+    args.numbers = args.parts.o = (void *)c->workspace;
+    if (args.parts.count)
+        args.parts.top = (float *)(c->workspace + s->tops_at), args.parts.sum = (float *)(c->workspace + s->sums_at);
+    for (const attention_step *step = s->steps; step < s->steps + s->step_count; step++) {
+        if (step->only_for_amax && !wants_amax(p, c)) continue;
+        if (step->reads_rotated_q) args.data[ATTN_Q] = args.data[ATTN_O], args.layout[ATTN_Q] = args.layout[ATTN_O];
+        args.schedule = step->schedule;
+        TRY(step->tiling.hopper ? launch_hopper(p, step, c, &args)
+                                : kernel_launch(step->kernel, step->shape, &args, c->stream));
+    }
+    return KILN_OK;
+}

@@ -1,0 +1,46 @@
+/* The one parameter of all attention's kernels. */
+#pragma once
+
+#include "blocks/gpu/tensor_map_args.h"
+#include "ops/attention/gpu_merge_args.h"
+#include "ops/attention/operands_inline.h"
+#include "ops/attention/sequence_inline.h"
+
+typedef struct {
+    i64 stride[4];
+    i64 type;
+} operand_layout;
+
+/* What the backward pass needs to know of a query: p = e^(z - shift), and delta = o.d_o. */
+typedef struct {
+    float shift, delta;
+} row_numbers;
+
+/* How a launch's work is numbered: see work_of. */
+typedef struct {
+    divisor splits, tiles, owners;
+    divisor pack;  /* the heads whose rows take turns in a tile */
+    i64 units;     /* of work, for kernels whose blocks take several */
+    i32 own_tiles; /* in one head. With `paired`, `tiles` counts pairs of them. */
+    i32 paired;
+} work_order;
+
+typedef struct {
+    void *data[ATTN_OPERANDS];
+    operand_layout layout[ATTN_SEED];
+    sequence_rule rule;
+    i32 batch, heads;
+    divisor group, page_size;
+    i32 last_page, last_angle; /* the last rows of the cache and of the rotary tables */
+    float scale, softcap, dropout;
+    work_order schedule;
+    parts_args parts;     /* forward, if the keys are split */
+    row_numbers *numbers; /* backward, if there is a workspace: `padded_queries` for each head */
+    i64 padded_queries;
+    i32 dbias_shape[4];
+} attention_args;
+
+typedef struct {
+    tensor_map own[2], other[2]; /* of the head size, and of the value size */
+    attention_args attention;
+} hopper_args;

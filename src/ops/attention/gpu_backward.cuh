@@ -1,0 +1,97 @@
+/* The gradients of a tile of scores, for both tiers.
+ *
+ * Each gradient is summed by the block that owns its rows, so no two blocks add to one number and the bits repeat. One
+ * launch owns queries, for dq. Another owns keys and sees everything transposed, for dk and dv, or there is one for
+ * each of them if registers are short. All have the same form:
+ *
+ *     s = own_head other_head^T        dp = own_value other_value^T      (q and k; d_o and v)
+ *     head_sums += ds other_head       value_sums += p other_value       (HEAD_SUMS; VALUE_SUMS) */
+#pragma once
+
+#include "ops/attention/gpu_numbers.cuh"
+#include "ops/attention/gpu_scores.cuh"
+
+struct backward_state {
+    float gain, dp_gain;
+    dropout_rule dropout;
+    row_numbers own[SUM_ROWS]; /* if the own rows are queries */
+    u32 amax_ds;
+};
+
+DEVICE backward_state backward_state_of(const attention_args &args, const work &w, const own_rows &rows) {
+    backward_state state = {score_gain(args), factor(args, ATTN_DESCALE_DO) * factor(args, ATTN_DESCALE_V),
+                            dropout_of(args)};
+    state.dp_gain *= state.dropout.gain;
+    UNROLL
+    for (int r = 0; r < (OWN_KEYS ? 0 : SUM_ROWS); r++)
+        state.own[r] = numbers_of(args, rows.at[r], rows.at[r].row < w.s.queries, ROW_LANES);
+    return state;
+}
+
+/* Those of element i of fragment n. `columns` has the tile's, if shared memory had room for them. */
+DEVICE row_numbers numbers_at(const attention_args &args, const backward_state &state, const work &w, place tile,
+                              const row_numbers *columns, int n, int i) {
+    if (!OWN_KEYS) return state.own[sum_own_row(i)];
+    tile.row += 16 * n + sum_col(i);
+    if (!OWN_STAGES) return numbers_of(args, tile, tile.row < w.s.queries, 1);
+    float pair[4];
+    load_f32(pair, (const float *)(columns + 16 * n + sum_col(i - i % 2)), 4);
+    return row_numbers{pair[i % 2 * 2], pair[i % 2 * 2 + 1]};
+}
+
+/* Turns products into probabilities. */
+DEVICE void make_probabilities(const attention_args &args, frag_sum *s, frag_sum *slopes, const backward_state &state,
+                               const work &w, const own_rows &rows, place tile, const row_numbers *columns) {
+    make_scores(args, s, slopes, state.gain, rows, tile);
+    UNROLL
+    for (int n = 0; n < SCORE_FRAGS; n++) {
+        UNROLL
+        for (int i = 0; i < SUM_SIZE; i++)
+            s[n].v[i] = weight_of(s[n].v[i], state.gain, numbers_at(args, state, w, tile, columns, n, i).shift);
+    }
+}
+
+/* Drops probabilities, and turns dp into the gradient of z, or with `slopes` into that of the scaled product. */
+DEVICE void make_gradients(const attention_args &args, frag_sum *p, frag_sum *dp, const frag_sum *slopes,
+                           backward_state &state, const work &w, const own_rows &rows, place tile,
+                           const row_numbers *columns) {
+    UNROLL
+    for (int n = 0; n < SCORE_FRAGS; n++) {
+        u32 kept = DROPS && state.dropout.threshold ? kept_in(args, state.dropout, w, rows, tile, n) : ~0u;
+        UNROLL
+        for (int i = 0; i < SUM_SIZE; i++) {
+            if (HEAD_SUMS) {
+                float delta = numbers_at(args, state, w, tile, columns, n, i).delta;
+                float dz = p[n].v[i] * (kept >> i & 1 ? dp[n].v[i] * state.dp_gain - delta : -delta);
+                dp[n].v[i] = CAPPED && slopes ? dz * slopes[n].v[i] : dz;
+                if (!OWN_KEYS) raise_amax(state.amax_ds, dp[n].v[i]);
+            }
+            p[n].v[i] = kept >> i & 1 ? p[n].v[i] : 0;
+        }
+    }
+}
+
+DEVICE void store_gradient(const attention_args &args, output out, frag_sum *sums, const own_rows &rows, float gain) {
+    float gains[SUM_ROWS];
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) gains[r] = rows.low[r] < rows.high[r] ? gain : 0;
+    store_output(args, out, sums, rows, gains);
+}
+
+/* The wave has share `part` of the columns, in so many fragments of each kind. */
+DEVICE void store_gradients(const attention_args &args, const backward_state &state, const own_rows &rows, int part,
+                            frag_sum *head_sums, int head_frags, frag_sum *value_sums, int value_frags) {
+    if (HEAD_SUMS) {
+        float gain = args.scale * factor(args, ATTN_SCALE_DS) * factor(args, ATTN_DESCALE_DS) *
+                     factor(args, OWN_KEYS ? ATTN_DESCALE_Q : ATTN_DESCALE_K);
+        output out = {ATTN_DQ + OWN_KEYS,     HEAD,      ATTN_SCALE_DQ + OWN_KEYS, ATTN_AMAX_DQ + OWN_KEYS,
+                      16 * part * head_frags, head_frags};
+        store_gradient(args, out, head_sums, rows, gain);
+    }
+    if (VALUE_SUMS) {
+        float gain = factor(args, ATTN_SCALE_S) * factor(args, ATTN_DESCALE_S) * factor(args, ATTN_DESCALE_DO);
+        output out = {ATTN_DV, VALUE, ATTN_SCALE_DV, ATTN_AMAX_DV, 16 * part * value_frags, value_frags};
+        store_gradient(args, out, value_sums, rows, gain * state.dropout.gain);
+    }
+    if (!OWN_KEYS) publish_amax(args, ATTN_AMAX_DS, f32_bits(f32_from_bits(state.amax_ds) * args.scale) & 0x7fffffff);
+}

@@ -1,0 +1,45 @@
+/* What the backward pass takes from o, d_o and the row statistics. */
+#pragma once
+
+#include "ops/attention/gpu_operands.cuh"
+
+DEVICE float statistic(const attention_args &args, int index, place query) {
+    return ((const float *)args.data[index])[offset_of(args, index, query)];
+}
+
+/* p = e^(z - shift). Infinity makes every p of an empty row 0. */
+DEVICE float shift_of(const attention_args &args, place query) {
+    float max = args.data[ATTN_LSE] ? statistic(args, ATTN_LSE, query) : statistic(args, ATTN_ROW_MAX, query);
+    if (max == -INFINITE) return INFINITE;
+    return args.data[ATTN_LSE] ? max : max - fast_log(statistic(args, ATTN_ROW_FACTOR, query));
+}
+
+/* `lanes` neighbours share a row. Unless that is 1, the whole wave calls it. */
+DEVICE float delta_of(const attention_args &args, place query, bool valid, int lanes) {
+    i64 o_at = offset_of(args, ATTN_O, query), d_o_at = offset_of(args, ATTN_DO, query);
+    float delta = 0;
+    UNROLL_BY_4
+    for (int done = 0; done < VALUE; done += lanes * RUN) {
+        int col = done + lane_id() % lanes * RUN;
+        if (!valid || col >= VALUE) continue;
+        float o[RUN], d_o[RUN];
+        load_numbers(o, args.data[ATTN_O], o_at + col * column_stride(args, ATTN_O, RUN), RUN, O_TYPE);
+        load_numbers(d_o, args.data[ATTN_DO], d_o_at + col * column_stride(args, ATTN_DO, RUN), RUN, DO_TYPE);
+        UNROLL
+        for (int i = 0; i < RUN; i++) delta = fmaf(o[i], d_o[i], delta);
+    }
+    UNROLL
+    for (int mask = 1; mask < lanes; mask *= 2) delta += wave_read_xor(delta, mask);
+    return delta * factor(args, ATTN_DESCALE_O) * factor(args, ATTN_DESCALE_DO);
+}
+
+DEVICE row_numbers compute_numbers(const attention_args &args, place query, bool valid, int lanes) {
+    float shift = valid ? shift_of(args, query) * (PLAIN ? LOG2_E : 1) : INFINITE;
+    return row_numbers{shift, delta_of(args, query, valid, lanes)};
+}
+
+/* Without a workspace to keep them in (KEPT), they are computed each time. */
+DEVICE row_numbers numbers_of(const attention_args &args, place query, bool valid, int lanes) {
+    if (!KEPT) return compute_numbers(args, query, valid, lanes);
+    return valid ? *kept_numbers(args, query) : row_numbers{INFINITE, 0};
+}

@@ -1,0 +1,238 @@
+/* Which scores a block computes, and what masks, bias, softcap and dropout do to them, for every pass and both tiers.
+ *
+ * A block keeps ROWS rows of its own, 16 for each wave, while tiles of COLS other rows stream past. Its own rows are
+ * queries and the others keys, or the reverse with OWN_KEYS. A wave holds the scores of its rows in `frag_sum s[]`.
+ *
+ * PLAIN kernels have no softcap and no bias, and a gain that is known to be positive. They leave it out of the scores
+ * and count in powers of two, so that a score costs one multiply-add on its way into the exponential. */
+#pragma once
+
+#include "blocks/gpu/tile_rows.cuh"
+#include "blocks/philox_inline.h"
+#include "ops/attention/gpu_operands.cuh"
+
+#define ROWS (16 * ROW_WAVES)
+#define WAVE_COLS (COLS / KEY_WAVES)
+#define SCORE_FRAGS (WAVE_COLS / 16)
+
+#define OWN_HEAD (OWN_KEYS ? ATTN_K : ATTN_Q)
+#define OWN_VALUE (OWN_KEYS ? ATTN_V : ATTN_DO)
+#define OTHER_HEAD (OWN_KEYS ? ATTN_Q : ATTN_K)
+#define OTHER_VALUE (OWN_KEYS ? ATTN_DO : ATTN_V)
+
+struct work {
+    sequence s;
+    int batch, owner; /* the head of the own rows, or their pack of heads */
+    int first, split; /* the first own row, and which share of the others this is */
+    int begin, end;   /* the other rows that it meets, */
+    int tiles;        /* and how many tiles those make */
+};
+
+DEVICE int own_count(sequence s) { return OWN_KEYS ? s.keys : s.queries; }
+DEVICE int first_seen(sequence s, int own) { return OWN_KEYS ? first_query(s, own) : first_key(s, own); }
+DEVICE int end_seen(sequence s, int own) { return OWN_KEYS ? end_query(s, own) : end_key(s, own); }
+
+/* With PACKED, the rows of the heads that share a head of k and v take turns, so that they share its tiles too. */
+DEVICE place own_place(const attention_args &args, const work &w, int row) {
+    row += w.first;
+    if (!PACKED) return place{w.batch, w.owner, row};
+    int head = w.owner * (int)args.schedule.pack.value + take_digit(row, args.schedule.pack);
+    return place{w.batch, head, row};
+}
+
+DEVICE work work_at(const attention_args &args, int batch, int owner, int tile, int split) {
+    work w = {sequence_at(args, batch), batch, owner, tile * ROWS, split};
+    int lowest = own_place(args, w, 0).row, highest = MIN(own_place(args, w, ROWS - 1).row, own_count(w.s) - 1);
+    int begin = first_seen(w.s, lowest), alignment = OWN_KEYS ? COLS : 16; /* for row_numbers, or for dropout */
+    w.begin = begin / alignment * alignment;
+    w.end = end_seen(w.s, highest);
+    w.tiles = lowest <= highest && begin < w.end ? CEIL_DIV(w.end - w.begin, COLS) : 0;
+    if (!PACKED) return w;
+    int each = w.tiles, longer = take_digit(each, args.schedule.splits);
+    w.begin += (split * each + MIN(split, longer)) * COLS;
+    w.tiles = each + (split < longer);
+    return w;
+}
+
+/* Neighbouring units share a head, and so find the other rows in the cache. Under a causal mask the longest tiles come
+ * first; a paired unit has a second tile from the short end, which makes all units as long. */
+DEVICE int tile_of(const attention_args &args, int index, bool second) {
+    return OWN_KEYS != second ? index : args.schedule.own_tiles - 1 - index;
+}
+
+DEVICE work work_of(const attention_args &args, int unit, bool second) {
+    int split = PACKED ? take_digit(unit, args.schedule.splits) : 0;
+    int index = take_digit(unit, args.schedule.tiles), owner = take_digit(unit, args.schedule.owners);
+    return work_at(args, unit, owner, tile_of(args, index, second), split);
+}
+
+/* A block that owns keys goes through its tiles once for each head of the group. */
+DEVICE int steps_of(const attention_args &args, const work &w) {
+    return OWN_KEYS ? w.tiles * (int)args.group.value : w.tiles;
+}
+
+/* The first row of the first tile of other rows, and of the one after `tile`. */
+DEVICE place first_tile(const attention_args &args, const work &w) {
+    int head = OWN_KEYS ? w.owner * (int)args.group.value : quotient(own_place(args, w, 0).head, args.group);
+    return place{w.batch, head, w.begin};
+}
+
+DEVICE place next_tile(const work &w, place tile) {
+    if (OWN_KEYS && tile.row + COLS >= w.end) return place{w.batch, tile.head + 1, w.begin};
+    return place{w.batch, tile.head, tile.row + COLS};
+}
+
+/* ---- A lane's rows ---- */
+
+struct own_rows {
+    int first; /* the wave's, in the block's tile */
+    place at[SUM_ROWS];
+    int low[SUM_ROWS], high[SUM_ROWS]; /* the other rows that each sees: none if it is past the length */
+};
+
+DEVICE own_rows own_rows_of(const attention_args &args, const work &w, int row_wave) {
+    own_rows rows = {16 * row_wave};
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) {
+        place at = rows.at[r] = own_place(args, w, rows.first + sum_row(sum_index(r, 0)));
+        bool valid = at.row < own_count(w.s);
+        rows.low[r] = valid ? first_seen(w.s, at.row) : 0;
+        rows.high[r] = valid ? end_seen(w.s, at.row) : 0;
+    }
+    return rows;
+}
+
+/* ---- From products to scores ---- */
+
+/* What turns a product of the stored q and k into a score, in PLAIN kernels into its exponent of two. */
+DEVICE float score_gain(const attention_args &args) {
+    return args.scale * (PLAIN ? LOG2_E : factor(args, ATTN_DESCALE_Q) * factor(args, ATTN_DESCALE_K));
+}
+
+DEVICE float bend(float x) {
+    if (elem_bytes == 4) return tanhf(x);
+    /* The quotient loses small arguments, which a large cap makes of all scores. */
+    float square = x * x, series = x * fmaf(square, fmaf(square, 2 / 15.0f, -1 / 3.0f), 1);
+    return square < 0.01f ? series : 1 - 2 * fast_reciprocal(1 + fast_exp2(2 * LOG2_E * x));
+}
+
+DEVICE void apply_gain(const attention_args &args, frag_sum *s, frag_sum *slopes, float gain) {
+    float inner = CAPPED ? gain / args.softcap : gain;
+    UNROLL
+    for (int i = 0; i < SCORE_FRAGS * SUM_SIZE; i++) {
+        float &z = s[i / SUM_SIZE].v[i % SUM_SIZE];
+        z = CAPPED ? bend(z * inner) : z * inner;
+        if (CAPPED && slopes) slopes[i / SUM_SIZE].v[i % SUM_SIZE] = 1 - z * z;
+        if (CAPPED) z *= args.softcap;
+    }
+}
+
+/* The offset in the mask or the bias of the score of an own row and another. */
+DEVICE i64 score_offset(const attention_args &args, int index, place own, place other) {
+    i64 key_stride = args.layout[index].stride[3];
+    return offset_of(args, index, OWN_KEYS ? other : own) + (OWN_KEYS ? own.row : other.row) * key_stride;
+}
+
+/* Makes hidden scores minus infinity, and adds the bias to the others. */
+DEVICE void hide_scores(const attention_args &args, frag_sum *s, const own_rows &rows, place tile) {
+    tile.row += sum_col(0);
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) {
+        int low = rows.low[r] - tile.row, high = rows.high[r] - tile.row;
+        i64 mask_at = score_offset(args, ATTN_MASK, rows.at[r], tile);
+        i64 bias_at = score_offset(args, ATTN_BIAS, rows.at[r], tile);
+        UNROLL
+        for (int c = 0; c < 4 * SCORE_FRAGS; c++) {
+            int i = sum_index(r, c % 4), col = c / 4 * 16 + sum_col_step(i), axis = OWN_KEYS ? 2 : 3;
+            bool within = col >= low && col < high, seen = within;
+            float z = s[c / 4].v[i];
+            if (MASKED)
+                seen =
+                    within && ((const u8 *)args.data[ATTN_MASK])[mask_at + col * args.layout[ATTN_MASK].stride[axis]];
+            if (BIAS_TYPE) {
+                i64 at = bias_at + col * args.layout[ATTN_BIAS].stride[axis];
+                float bias = within ? load_number(args.data[ATTN_BIAS], at, BIAS_TYPE) : 0;
+                seen &= bias != -INFINITE;
+                z += bias;
+            }
+            s[c / 4].v[i] = seen ? z : -INFINITE;
+        }
+    }
+}
+
+/* `tile` is the place of the wave's first column. With a softcap, `slopes` gets its derivatives unless it is null. */
+DEVICE void make_scores(const attention_args &args, frag_sum *s, frag_sum *slopes, float gain, const own_rows &rows,
+                        place tile) {
+    if (!PLAIN) apply_gain(args, s, slopes, gain);
+    bool hides = MASKED || BIAS_TYPE;
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) hides |= tile.row < rows.low[r] || tile.row + WAVE_COLS > rows.high[r];
+    if (hides) hide_scores(args, s, rows, tile);
+}
+
+/* e^(z - base) of a score. */
+DEVICE float weight_of(float score, float gain, float base) {
+    return PLAIN ? fast_exp2(fmaf(score, gain, -base)) : fast_exp(score - base);
+}
+
+/* ---- Dropout ---- */
+
+DEVICE dropout_rule dropout_of(const attention_args &args) {
+    if (!DROPS) return dropout_rule{0, 0, 0, 1};
+    const u64 *seed = (const u64 *)args.data[ATTN_SEED], *offset = (const u64 *)args.data[ATTN_OFFSET];
+    const float *chance = (const float *)args.data[ATTN_DROPOUT];
+    return dropout_rule_of(chance ? *chance : args.dropout, seed ? *seed : 0, offset ? *offset : 0);
+}
+
+/* Bit i is set if element i of fragment n is kept. A fragment spans 32 blocks of draws, one for each lane to make. */
+DEVICE u32 kept_in(const attention_args &args, dropout_rule rule, const work &w, const own_rows &rows, place tile,
+                   int n) {
+    int down = lane_id() % 16, first_key = OWN_KEYS ? w.first + rows.first : tile.row + 16 * n;
+    place query =
+        OWN_KEYS ? place{w.batch, tile.head, tile.row + 16 * n + down} : own_place(args, w, rows.first + down);
+    u64 row = ((u64)query.batch * args.heads + query.head) * args.rule.queries + query.row;
+    u64 block = row * CEIL_DIV(args.rule.keys, DROPOUT_BLOCK) + first_key / DROPOUT_BLOCK + lane_id() / 16 % 2;
+    u32 drawn = dropout_kept(rule, block), kept = 0;
+    UNROLL
+    for (int i = 0; i < SUM_SIZE; i++) {
+        int q = OWN_KEYS ? sum_col(i) : sum_row(i), k = OWN_KEYS ? sum_row(i) : sum_col(i);
+        kept |= (wave_read(drawn, q + k / DROPOUT_BLOCK * 16) >> k % DROPOUT_BLOCK & 1) << i;
+    }
+    return kept;
+}
+
+/* ---- Results ---- */
+
+DEVICE void scale_row(frag_sum *sums, int count, int r, float gain) {
+    UNROLL
+    for (int c = 0; c < 4 * count; c++) sums[c / 4].v[sum_index(r, c % 4)] *= gain;
+}
+
+struct output {
+    int index, size;  /* the operand, and its columns */
+    int scale, amax;  /* its operands */
+    int first, count; /* the wave's first column, and its fragments */
+};
+
+/* Stores sums times each row's gain. A gain of 0 gives zeros, whatever the sums are. */
+DEVICE void store_output(const attention_args &args, output out, frag_sum *sums, const own_rows &rows,
+                         const float *gains) {
+    u32 amax = 0;
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) {
+        UNROLL
+        for (int c = 0; c < 4 * out.count; c++) {
+            float &value = sums[c / 4].v[sum_index(r, c % 4)];
+            value = gains[r] == 0 ? 0 : value * gains[r];
+            raise_amax(amax, value);
+        }
+        scale_row(sums, out.count, r, factor(args, out.scale));
+        i64 stride = column_stride(args, out.index, OUT_RUN);
+        i64 offset = offset_of(args, out.index, rows.at[r]) + out.first * stride;
+        bool exists = rows.at[r].row < (OWN_KEYS ? args.rule.keys : args.rule.queries);
+        row_target to = {(char *)args.data[out.index] + offset * bytes_of(OUT_TYPE), stride,
+                         exists ? out.size - out.first : 0, OUT_TYPE, OUT_RUN};
+        store_row(to, sums, out.count, r);
+    }
+    publish_amax(args, out.amax, amax);
+}

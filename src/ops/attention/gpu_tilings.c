@@ -1,0 +1,232 @@
+/* The tilings of attention's kernels: which fit a problem, how they are launched, and how long they should take. */
+#include "ops/attention/gpu.h"
+
+#include <math.h>
+
+enum { REGISTERS = 65536, MOST_SPLITS = 128, PANEL = 64, GATE_BYTES = 48, RESERVED_SHARED = 1024 };
+
+/* Row waves, columns, stages, own stages and key waves. The last of each list fit anything in 64 KB. */
+static const attention_tiling portable_tilings[] = {
+    {8, 64, 2, 1, 1}, {4, 64, 2, 1, 1}, {4, 32, 2, 1, 1}, {4, 16, 2, 1, 1}, {2, 64, 3, 1, 2},
+    {1, 64, 3, 1, 4}, {1, 64, 2, 1, 4}, {2, 32, 2, 1, 1}, {1, 32, 2, 1, 2}, {2, 16, 2, 1, 1},
+    {2, 16, 1, 1, 1}, {1, 16, 1, 1, 1}, {2, 16, 1, 0, 1}, {1, 16, 1, 0, 1},
+};
+
+/* Hopper's have as many stages as fit. */
+static const attention_tiling hopper_tilings[] = {
+    {8, 128},  {8, 112}, {8, 96},  {8, 80},  {8, 64}, {8, 48}, {8, 32},
+    {12, 128}, {12, 96}, {12, 64}, {4, 128}, {4, 80}, {4, 64},
+};
+
+/* ---- Sizes ---- */
+
+static int threads_of(const attention_problem *p, attention_tiling t) {
+    return (t.hopper ? t.row_waves + 4 : t.row_waves * t.key_waves * t.col_waves) * p->base.device->gpu.wave;
+}
+
+static i64 padded(attention_tiling t, i64 size) { return round_up(max_of(size, 1), 16 * t.col_waves); }
+
+/* The columns of the results that a wave sums, if it has them all. */
+static i64 summed_cols(const attention_problem *p, attention_tiling t) {
+    if (t.pass == PASS_DBIAS) return 0;
+    return (pass_has_head_sums(t.pass) ? padded(t, p->head_size) : 0) +
+           (pass_has_value_sums(t.pass) || t.pass == PASS_O ? padded(t, p->value_size) : 0);
+}
+
+static i64 shared_bytes(const attention_problem *p, attention_tiling t) {
+    i64 bytes = type_bytes(attention_tile_type(p)), rows = 16 * t.row_waves, panel = t.hopper ? PANEL : 1;
+    i64 head = round_up(padded(t, p->head_size), panel), value = round_up(padded(t, p->value_size), panel);
+    i64 own = rows * (head + (pass_has_head_sums(t.pass) ? value : 0)) * bytes, stage = t.cols * (head + value) * bytes;
+    if (pass_owns_keys(t.pass) && t.own_stages) stage += t.cols * (i64)sizeof(row_numbers);
+    i64 tiles = t.own_stages * own + t.stages * stage + t.hopper * max_of(t.stages, t.own_stages) * GATE_BYTES;
+    i64 floats = t.pass == PASS_DBIAS ? rows * t.cols : (t.key_waves - 1) * rows * (value + 12 * t.col_waves);
+    return max_of(tiles, floats * (i64)sizeof(float));
+}
+
+/* Roughly those of a thread: its sums, its scores, and the rest. */
+static i64 registers_needed(const attention_problem *p, attention_tiling t) {
+    double copies = t.pass == PASS_O ? 1 + 0.5 * t.hopper : t.pass == PASS_DBIAS ? 3 : 1 + pass_has_head_sums(t.pass);
+    if (p->backward && p->softcap != 0) copies += 1;
+    if (attention_tensor(p, ATTN_BIAS)->type || attention_tensor(p, ATTN_MASK)->type) copies += 0.5;
+    double cols = (double)summed_cols(p, t) / t.col_waves + copies * t.cols / t.key_waves;
+    i64 rest = t.hopper ? 30 : p->type == KILN_F32 || !p->base.device->gpu.matrix_unit ? 90 : 60;
+    return (i64)(cols * 16 / p->base.device->gpu.wave) + rest + (p->drops ? 20 : 0);
+}
+
+int attention_tiling_blocks(const attention_problem *p, attention_tiling t) {
+    if (t.hopper) return t.row_waves == 4 ? 2 : 1;
+    i64 by_memory = (p->base.device->gpu.shared_bytes + RESERVED_SHARED) / (shared_bytes(p, t) + RESERVED_SHARED);
+    i64 by_registers = REGISTERS / (threads_of(p, t) * round_up(registers_needed(p, t), 8));
+    return (int)max_of(min_of(min_of(by_memory, by_registers), min_of(1024 / threads_of(p, t), 8)), 1);
+}
+
+static bool fits(const attention_problem *p, attention_tiling t) {
+    int shared = p->base.device->gpu.shared_bytes, groups = t.row_waves / 4;
+    if (t.hopper)
+        return shared_bytes(p, t) <= (groups == 1 ? (shared - RESERVED_SHARED) / 2 : shared) &&
+               registers_needed(p, t) <= (groups == 3   ? 160
+                                          : groups == 2 ? 232
+                                                        : 216);
+    i64 registers = min_of(255, REGISTERS / threads_of(p, t));
+    bool smallest = t.cols == 16 && t.row_waves == 1;
+    return shared_bytes(p, t) <= shared && threads_of(p, t) <= 512 && (smallest || registers_needed(p, t) <= registers);
+}
+
+/* ---- Launches ---- */
+
+static i64 pack_of(const attention_problem *p, attention_tiling t) {
+    return t.pass == PASS_O && !t.hopper && p->group * p->rule.queries <= MAX_LENGTH ? p->group : 1;
+}
+
+static i64 own_rows(const attention_problem *p, attention_tiling t) {
+    return pass_owns_keys(t.pass) ? p->rule.keys : p->rule.queries * pack_of(p, t);
+}
+
+static i64 owners_of(const attention_problem *p, attention_tiling t) {
+    return pass_owns_keys(t.pass) ? p->kv_heads : p->heads / pack_of(p, t);
+}
+
+launch_shape attention_tiling_launch(const attention_problem *p, attention_tiling t, int splits,
+                                     work_order *numbering) {
+    i64 tiles = ceil_div(own_rows(p, t), 16 * t.row_waves), batch = p->batch, owners = owners_of(p, t), parts = splits;
+    if (t.pass == PASS_DBIAS) {
+        const i64 *shape = attention_tensor(p, ATTN_DBIAS)->shape;
+        batch = shape[0], owners = shape[1];
+        tiles = ceil_div(shape[2], 16 * t.row_waves), parts = ceil_div(shape[3], t.cols);
+    }
+    i64 resident = (i64)p->base.device->units * attention_tiling_blocks(p, t);
+    bool paired = t.hopper && !p->rule.after && batch * owners * tiles > resident;
+    i64 units = batch * owners * ceil_div(tiles, 1 + paired) * parts;
+    *numbering = (work_order){.splits = divisor_of(parts),
+                              .tiles = divisor_of(ceil_div(tiles, 1 + paired)),
+                              .owners = divisor_of(owners),
+                              .pack = divisor_of(pack_of(p, t)),
+                              .units = units,
+                              .own_tiles = (i32)tiles,
+                              .paired = paired};
+    bool stays = t.hopper && units <= INT32_MAX;
+    return (launch_shape){stays ? min_of(units, resident) : units, threads_of(p, t), (int)shared_bytes(p, t)};
+}
+
+void attention_tiling_describe(attention_tiling t, text *out) {
+    text_printf(out, "%dx%dx%d%s", 16 * t.row_waves, t.cols, t.stages, t.own_stages ? "" : "/unstaged");
+}
+
+/* ---- Cost ---- */
+
+/* The tiles of other rows that a tile of own rows meets, on average, when the sequences are full. */
+static double mean_steps(const attention_problem *p, attention_tiling t, i64 tiles) {
+    sequence s = sequence_of(p->rule, NULL, NULL);
+    bool keys = pass_owns_keys(t.pass);
+    i64 samples = min_of(tiles, 16), rows = 16 * t.row_waves, steps = 0;
+    for (i64 i = 0; i < samples; i++) {
+        i64 first = (2 * i + 1) * tiles / (2 * samples) * rows;
+        i32 low = (i32)(first / pack_of(p, t)),
+            high = (i32)((min_of(first + rows, own_rows(p, t)) - 1) / pack_of(p, t));
+        i64 seen = keys ? end_query(s, high) - first_query(s, low) : end_key(s, high) - first_key(s, low);
+        steps += ceil_div(max_of(seen, 0), t.cols);
+    }
+    return (double)(steps * (keys ? p->group : 1)) / (double)max_of(samples, 1);
+}
+
+/* The cycles that a step takes of a busy unit. */
+static double step_cycles(const attention_problem *p, attention_tiling t) {
+    const kiln_device *device = p->base.device;
+    double rows = 16 * t.row_waves, scores = rows * t.cols;
+    i64 depth = padded(t, p->head_size) + (pass_has_head_sums(t.pass) ? padded(t, p->value_size) : 0);
+    double products = scores * (double)(depth * t.col_waves + summed_cols(p, t));
+    double softmax = scores * t.col_waves * (attention_is_plain(p) && !p->drops ? 0.06 : 0.15);
+    double fetch = (double)(t.cols * (p->head_size + p->value_size) * type_bytes(attention_tile_type(p))) / 48;
+    if (t.hopper) return fmax(fmax(products / 1700, 1.5 * softmax), fetch) + 0.2 * softmax + 100;
+    double rate = device->gpu.matrix_flops / 2 / device->units / unit_cycles_per_second(device);
+    if (p->type == KILN_F32 && device->gpu.matrix_unit) rate /= p->base.flags & KILN_ALLOW_TF32 ? 2.5 : 8;
+    return (products / (0.7 * rate) + softmax + 0.5 * fetch + rows) * (t.own_stages ? 1 : 3);
+}
+
+static double seconds_of(const attention_problem *p, attention_tiling t, int splits) {
+    const kiln_device *device = p->base.device;
+    work_order numbering;
+    attention_tiling_launch(p, t, splits, &numbering);
+    double clock = unit_cycles_per_second(device), steps = ceil(mean_steps(p, t, numbering.own_tiles) / splits);
+    double each = ceil((double)numbering.units / device->units), together = fmin(each, attention_tiling_blocks(p, t));
+    double busy = step_cycles(p, t) * fmax(together, 1), tiles = each * (numbering.paired ? 2 : 1);
+    double row_bytes = (double)((p->head_size + p->value_size) * type_bytes(p->type));
+    double waves = together * threads_of(p, t) / device->gpu.wave;
+    /* Few waves cannot hide each other's latencies, and few stages cannot hide the memory's. */
+    double step = t.hopper ? busy : fmax(busy * (1 + 3 / fmax(waves, 1)), 1200.0 / fmax(t.stages - 1, 0.6));
+    double start = t.hopper ? 1000 : 3000, compute = tiles / fmax(together, 1) * (steps * step + start) / clock;
+    double bytes = (double)(p->batch * p->kv_heads) * fmin(p->rule.keys, p->rule.queries + p->rule.before) * row_bytes;
+    bytes += (double)(p->batch * p->heads * p->rule.queries) * (row_bytes + 8.0 * (double)p->value_size * (splits - 1));
+    double memory = bytes / device->gpu.memory_rate;
+    return (splits > 1 ? 2 : 1) * LAUNCH_SECONDS + fmax(compute, memory) + 0.2 * fmin(compute, memory);
+}
+
+/* ---- Choosing ---- */
+
+static bool hopper_takes(const attention_problem *p) {
+    const kiln_device *device = p->base.device;
+    if (device->gpu.capability != 90 || type_bytes(p->type) != 2 || p->page_size || attention_input_run(p) < 8 ||
+        max_of(p->head_size, p->value_size) > 256)
+        return false;
+    static const int inputs[] = {ATTN_Q, ATTN_K, ATTN_V, ATTN_O, ATTN_DO};
+    for (int i = 0; i < COUNT(inputs); i++) {
+        const kiln_tensor *t = attention_tensor(p, inputs[i]);
+        for (u32 axis = 0; axis < t->rank; axis++)
+            if (t->shape[axis] != 1 && (t->stride[axis] <= 0 || t->stride[axis] >> 39)) return false;
+    }
+    return true;
+}
+
+/* Fills in the rest of a listed tiling. False if it does not fit. */
+static bool complete(const attention_problem *p, attention_tiling *t) {
+    t->col_waves = 1;
+    if (!t->hopper) {
+        while (summed_cols(p, *t) > 256 * t->col_waves) t->col_waves *= 2;
+        if (t->pass == PASS_DBIAS) t->stages = 1;
+        return (t->key_waves == 1 || t->pass == PASS_O) && fits(p, *t);
+    }
+    t->key_waves = 1, t->take_turns = t->pass == PASS_O && t->row_waves > 4;
+    static const u8 stages[][2] = {{4, 2}, {3, 2}, {2, 2}, {3, 1}, {2, 1}};
+    for (int i = 0; i < COUNT(stages); i++) {
+        t->stages = stages[i][0], t->own_stages = stages[i][1];
+        if (fits(p, *t)) return true;
+    }
+    return false;
+}
+
+/* Keeps the list in order of time. */
+static void consider(tiling_choice *best, int most, int *count, tiling_choice choice) {
+    int at = *count < most ? (*count)++ : most;
+    for (; at && best[at - 1].seconds > choice.seconds; at--)
+        if (at < most) best[at] = best[at - 1];
+    if (at < most) best[at] = choice;
+}
+
+/* The count of splits that is fastest, or 1. */
+static tiling_choice split_keys(const attention_problem *p, attention_tiling t) {
+    tiling_choice best = {t, 1, 1.5 * seconds_of(p, t, 1)};
+    work_order numbering;
+    i64 blocks = max_of(attention_tiling_launch(p, t, 1, &numbering).blocks, 1), units = p->base.device->units;
+    i64 most = min_of(min_of(MOST_SPLITS, p->rule.keys / t.cols), 8 * units / blocks);
+    for (int splits = 2; splits <= most; splits++) {
+        double seconds = seconds_of(p, t, splits);
+        if (seconds < best.seconds) best = (tiling_choice){t, splits, seconds};
+    }
+    return best;
+}
+
+int attention_tilings(const attention_problem *p, attention_pass pass, bool hopper, bool split, tiling_choice *best,
+                      int most) {
+    if (hopper && !hopper_takes(p)) return 0;
+    int count = 0;
+    for (int i = 0; i < (hopper ? COUNT(hopper_tilings) : COUNT(portable_tilings)); i++) {
+        attention_tiling t = hopper ? hopper_tilings[i] : portable_tilings[i];
+        t.pass = (u8)pass, t.hopper = hopper;
+        bool last_resort = !hopper && t.stages == 1;
+        if (count && last_resort) break;
+        if (!complete(p, &t)) continue;
+        tiling_choice choice = split ? split_keys(p, t) : (tiling_choice){t, 1, seconds_of(p, t, 1)};
+        if (!split || choice.splits > 1) consider(best, most, &count, choice);
+    }
+    return count;
+}

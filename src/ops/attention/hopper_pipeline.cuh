@@ -1,0 +1,202 @@
+/* What attention's Hopper kernels share: a block stays on its multiprocessor and takes one tile of own rows after
+ * another. One wave feeds the copy engine, and runs ahead into the next tile. The other squads own 64 rows each.
+ *
+ * Shared memory is three rings: of own tiles, of the other rows that make the scores (k or q), and of the other rows
+ * of the value size (v or d_o). Each stage has a gate that says it is full, and one that says it is free. */
+#pragma once
+
+#include "blocks/gpu/hopper_copy.cuh"
+#include "ops/attention/gpu_scores.cuh"
+
+#define SQUADS (ROW_WAVES / SQUAD_WAVES)
+#define THREADS ((ROW_WAVES + SQUAD_WAVES) * WAVE)
+#define FEEDER_REGISTERS (SQUADS == 3 ? 32 : 40)
+#define WORKER_REGISTERS (SQUADS == 3 ? 160 : SQUADS == 2 ? 232 : 216)
+
+#define HEAD_FRAGS CEIL_DIV(HEAD, 16)
+#define VALUE_FRAGS CEIL_DIV(VALUE, 16)
+#define TILE_BYTES(rows, size) ((rows)*CEIL_DIV(size, PANEL_COLS) * PANEL_COLS * elem_bytes)
+#define OWN_BYTES (TILE_BYTES(ROWS, HEAD) + (HEAD_SUMS ? TILE_BYTES(ROWS, VALUE) : 0))
+#define STAGE_BYTES (TILE_BYTES(COLS, HEAD) + TILE_BYTES(COLS, VALUE))
+#define NUMBERS_BYTES (OWN_KEYS ? COLS * (int)sizeof(row_numbers) : 0)
+
+enum { OWN_RING, HEAD_RING, VALUE_RING, RINGS };
+
+/* A place in a ring, and the parity of the lap. */
+struct turn {
+    int stage;
+    u32 lap;
+};
+
+DEVICE turn next_turn(turn t, int stages) {
+    return t.stage + 1 == stages ? turn{0, t.lap ^ 1} : turn{t.stage + 1, t.lap};
+}
+
+DEVICE char *own_head_tile(turn t) { return shared_memory() + t.stage * OWN_BYTES; }
+DEVICE char *own_value_tile(turn t) { return own_head_tile(t) + TILE_BYTES(ROWS, HEAD); }
+DEVICE char *head_tile(turn t) { return own_head_tile(turn{OWN_STAGES}) + t.stage * STAGE_BYTES; }
+DEVICE char *value_tile(turn t) { return head_tile(t) + TILE_BYTES(COLS, HEAD); }
+DEVICE char *numbers_tile(turn t) { return head_tile(turn{STAGES}) + t.stage * NUMBERS_BYTES; }
+DEVICE u64 *full_gate(int ring, turn t) { return (u64 *)numbers_tile(turn{STAGES}) + (t.stage * RINGS + ring) * 2; }
+DEVICE u64 *free_gate(int ring, turn t) { return full_gate(ring, t) + 1; }
+
+DEVICE void wait_until_full(int ring, turn t) { gate_wait(full_gate(ring, t), t.lap); }
+
+/* The assembler moves a squad_wait up past all the arithmetic that was meant to overlap the products. It does not move
+ * it past a loop, so this waits once more at a gate that is known to be open. */
+DEVICE void finish_arithmetic(frag_sum *s, int ring, turn t) {
+    squad_settle(s, SCORE_FRAGS);
+    wait_until_full(ring, t);
+}
+
+DEVICE void release(int ring, turn t) {
+    if (!lane_id()) gate_arrive(free_gate(ring, t));
+}
+
+/* The block's tiles of own rows are numbered from 0. False if it has no such tile; the middle one has no partner. */
+DEVICE bool find_work(const attention_args &args, int &number, work &w) {
+    const work_order &plan = args.schedule;
+    for (;; number++) {
+        i64 unit = (i64)(number >> plan.paired) * block_count() + block_id();
+        if (unit >= plan.units) return false;
+        bool second = number & plan.paired;
+        w = work_of(args, (int)unit, second);
+        if (!second || 2 * w.first != (plan.own_tiles - 1) * ROWS) return true;
+    }
+}
+
+/* ---- The feeding wave ---- */
+
+/* The copy engine knows where the tensor ends, but not where a shorter sequence does, and what lies between may be
+ * NaN. So the lanes copy a sequence's last tile themselves. */
+DEVICE void feed_last_tile(const attention_args &args, char *tile, int index, place first, int valid, int rows,
+                           int size) {
+    const int runs = CEIL_DIV(size, PANEL_COLS) * PANEL_COLS / 8;
+    const elem *from = (const elem *)args.data[index] + offset_of(args, index, first);
+    NO_UNROLL
+    for (int i = lane_id(); i < rows * runs; i += WAVE) {
+        int row = i / runs, col = i % runs * 8;
+        copy_async(panel_at((elem *)tile, rows, PANEL_COLS, row, col), from + row * args.layout[index].stride[2] + col,
+                   16, first.row + row < valid && col < size, false);
+    }
+    copy_commit();
+    copy_wait(0);
+    squad_publish();
+}
+
+DEVICE void feed_tile(const attention_args &args, char *tile, const tensor_map &map, int index, const work &w,
+                      place first, int rows, u64 *gate) {
+    bool keys = index == ATTN_K || index == ATTN_V;
+    int size = index == ATTN_Q || index == ATTN_K ? HEAD : VALUE, valid = keys ? w.s.keys : w.s.queries;
+    if (RAGGED && first.row + rows > valid && valid < (keys ? args.rule.keys : args.rule.queries))
+        return feed_last_tile(args, tile, index, first, valid, rows, size);
+    if (lane_id()) return;
+    gate_promise(gate, TILE_BYTES(rows, size));
+    UNROLL
+    for (int col = 0; col < size; col += PANEL_COLS)
+        copy_box(tile + TILE_BYTES(rows, col), map, col, first.row, first.head, first.batch, gate);
+}
+
+DEVICE u64 *claim(int ring, turn t) {
+    gate_wait(free_gate(ring, t), t.lap ^ 1);
+    return full_gate(ring, t);
+}
+
+DEVICE void hand_over(u64 *gate) {
+    wave_barrier();
+    if (!lane_id()) gate_arrive(gate);
+}
+
+DEVICE void feed(const attention_args &args, const hopper_args &maps) {
+    turn own = {}, other = {};
+    work w;
+    for (int number = 0; find_work(args, number, w); number++) {
+        if (!w.tiles) continue;
+        place first = own_place(args, w, 0), tile = first_tile(args, w);
+        u64 *gate = claim(OWN_RING, own);
+        feed_tile(args, own_head_tile(own), maps.own[0], OWN_HEAD, w, first, ROWS, gate);
+        if (HEAD_SUMS) feed_tile(args, own_value_tile(own), maps.own[1], OWN_VALUE, w, first, ROWS, gate);
+        hand_over(gate);
+        own = next_turn(own, OWN_STAGES);
+        NO_UNROLL
+        for (int left = steps_of(args, w); left; left--, tile = next_tile(w, tile), other = next_turn(other, STAGES)) {
+            gate = claim(HEAD_RING, other);
+            feed_tile(args, head_tile(other), maps.other[0], OTHER_HEAD, w, tile, COLS, gate);
+            if (OWN_KEYS && !lane_id()) {
+                gate_promise(gate, NUMBERS_BYTES);
+                copy_bulk(numbers_tile(other), kept_numbers(args, tile), NUMBERS_BYTES, gate);
+            }
+            hand_over(gate);
+            gate = claim(VALUE_RING, other);
+            feed_tile(args, value_tile(other), maps.other[1], OTHER_VALUE, w, tile, COLS, gate);
+            hand_over(gate);
+        }
+    }
+}
+
+/* ---- The working squads ---- */
+
+/* Its number among them. The kernel defines what it does. */
+DEVICE void work_through(const attention_args &args, int squad);
+
+DEVICE void run_roles(const hopper_args &args) {
+    if (thread_id() < RINGS * MAX(STAGES, OWN_STAGES)) {
+        gate_open(full_gate(thread_id(), turn{}), 1);
+        gate_open(free_gate(thread_id(), turn{}), ROW_WAVES);
+        squad_publish();
+    }
+    block_barrier();
+    int squad = squad_id();
+    if (squad == SQUADS) {
+        squad_shrink(FEEDER_REGISTERS);
+        if (wave_id() == ROW_WAVES) feed(args.attention, args);
+    } else {
+        squad_grow(WORKER_REGISTERS);
+        work_through(args.attention, squad);
+    }
+}
+
+/* With TAKE_TURNS the squads start their products in a fixed order, so that one has the matrix unit while the
+ * others are at their exponentials. */
+DEVICE void await_turn(int squad) {
+    if (TAKE_TURNS) squad_await(1 + squad);
+}
+
+DEVICE void pass_turn(int squad) {
+    if (TAKE_TURNS) squad_pass(squad + 1 == SQUADS ? 1 : squad + 2);
+}
+
+DEVICE u64 operand_at(char *tile, int rows, int row, int col) {
+    return squad_operand((const elem *)tile, rows, PANEL_COLS, row, col);
+}
+
+/* Starts s = the squad's rows of an own tile times a tile of the others. */
+DEVICE void start_scores(frag_sum *s, char *own, int squad, char *other, int size) {
+    squad_start();
+    UNROLL
+    for (int k = 0; k < size; k += 16)
+        squad_multiply<COLS, false, false>(s, operand_at(own, ROWS, 64 * squad, k), operand_at(other, COLS, 0, k),
+                                           k > 0, elem());
+    squad_commit();
+}
+
+/* Starts sums += weights times a tile of the others. */
+template <int FRAGS> DEVICE void start_sums(frag_sum (&sums)[FRAGS], frag_a *weights, char *other) {
+    const int first = FRAGS == 16 ? 256 : MIN(16 * FRAGS, 128), rest = 16 * FRAGS - first;
+    squad_settle(sums, FRAGS);
+    UNROLL
+    for (int i = 0; i < 4 * SCORE_FRAGS; i++) asm volatile("" : "+r"(weights[i / 4].r[i % 4]));
+    squad_start();
+    UNROLL
+    for (int n = 0; n < SCORE_FRAGS; n++) {
+        squad_multiply<first, true>(sums, weights[n], operand_at(other, COLS, 16 * n, 0), true, elem());
+        if constexpr (rest > 0)
+            squad_multiply<rest, true>(sums + 8, weights[n], operand_at(other, COLS, 16 * n, first), true, elem());
+    }
+    squad_commit();
+}
+
+DEVICE void round_scores(frag_a *to, const frag_sum *s) {
+    UNROLL
+    for (int n = 0; n < SCORE_FRAGS; n++) to[n] = sum_as_a(s[n], 0);
+}
