@@ -17,6 +17,7 @@ typedef struct {
     int threads, shared_bytes;
     int cluster;      /* if above 1, this many neighbouring blocks run at once and reach each other's shared memory */
     bool cooperative; /* all blocks run at once, and so may wait for each other */
+    bool early;       /* it may start before the stream's last launch has ended: the kernel calls follow_last_launch */
 } launch_shape;
 
 /* Queues one repetition of some work on a stream. */

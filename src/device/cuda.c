@@ -25,6 +25,7 @@ typedef struct {
 /* Handles and device addresses are all passed as pointers. */
 #define CUDA_FUNCTIONS(FUNCTION)                                                                                       \
     FUNCTION(cuInit, unsigned)                                                                                         \
+    FUNCTION(cuDriverGetVersion, int *)                                                                                \
     FUNCTION(cuGetErrorString, int, const char **)                                                                     \
     FUNCTION(cuDeviceGetCount, int *)                                                                                  \
     FUNCTION(cuDeviceGet, int *, int)                                                                                  \
@@ -77,10 +78,10 @@ enum {
     DEVICE_SHARED_BYTES = 97,
 };
 enum { FUNCTION_SHARED_BYTES = 8, FUNCTION_LARGE_CLUSTERS = 14, POINTER_MEMORY_TYPE = 2 };
-enum { LAUNCH_COOPERATIVE = 2, LAUNCH_CLUSTER = 4 };
+enum { LAUNCH_COOPERATIVE = 2, LAUNCH_CLUSTER = 4, LAUNCH_EARLY = 6 };
 enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1, EVENT_RECORD_IN_GRAPH = 1 };
 enum { MAP_16_BITS = 1, MAP_SWIZZLE_128 = 3, MAP_PREFETCH_128 = 2 };
-enum { OLDEST_CAPABILITY = 75 };
+enum { OLDEST_CAPABILITY = 75, DRIVER_CAPTURES_EARLY_LAUNCHES = 12030 };
 
 static struct { CUDA_FUNCTIONS(DECLARE_FUNCTION) } cuda;
 static char driver_trouble[512]; /* empty if it loaded and started */
@@ -88,7 +89,7 @@ static char driver_trouble[512]; /* empty if it loaded and started */
 typedef struct {
     int handle;
     void *context;
-    bool reads_host_memory;
+    bool reads_host_memory, launches_early;
 } cuda_state;
 
 static const char *error_text(int code) {
@@ -178,6 +179,9 @@ static kiln_status cuda_open(kiln_device *device, int index) {
     device->gpu.cooperative = attribute(s, DEVICE_COOPERATIVE_LAUNCH);
     describe_speed(device, s);
     s->reads_host_memory = attribute(s, DEVICE_READS_PAGEABLE_MEMORY);
+    int driver = 0;
+    TRY(CUDA(cuDriverGetVersion, &driver));
+    s->launches_early = capability >= 90 && driver >= DRIVER_CAPTURES_EARLY_LAUNCHES;
     return CUDA(cuDevicePrimaryCtxRetain, &s->context, s->handle);
 }
 
@@ -294,8 +298,10 @@ static launch_config config_of(launch_shape shape, void *stream, launch_attribut
 }
 
 static kiln_status cuda_launch(const kernel *k, launch_shape shape, const void *args, void *stream) {
-    launch_attribute attributes[2];
+    launch_attribute attributes[3];
     launch_config config = config_of(shape, stream, attributes);
+    if (shape.early && ((const cuda_state *)k->device->state)->launches_early)
+        attributes[config.attribute_count++] = (launch_attribute){LAUNCH_EARLY, {1}};
     TRY(enter(k->device));
     return leave(CUDA(cuLaunchKernelEx, &config, k->function, &args, NULL));
 }

@@ -32,6 +32,7 @@ DEVICE int block_id() { return sim->block; }
 DEVICE int block_count() { return sim->blocks; }
 DEVICE void block_barrier() { sim->block_barrier(); }
 DEVICE void wave_barrier() { sim->exchange(); }
+DEVICE void follow_last_launch() {}
 DEVICE char *shared_memory() { return sim->shared; }
 
 DEVICE u32 wave_read(u32 value, int lane) {

@@ -38,6 +38,14 @@ DEVICE void block_barrier() { __syncthreads(); }
 /* Orders the shared-memory accesses of one wave's lanes. */
 DEVICE void wave_barrier() { __syncwarp(); }
 
+/* In an early launch, every thread calls it before it touches global memory. It waits for the stream's last launch to
+ * end, and lets the next one set itself up meanwhile. */
+DEVICE void follow_last_launch() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 /* As many bytes as the launch asked for. */
 DEVICE char *shared_memory() {
     extern __shared__ __align__(1024) char memory[];
