@@ -1,4 +1,4 @@
-/* A whole matrix product on threads: c = a b, or c += a b. */
+/* Whole matrix products. Sums are kept in f32 and rounded once. */
 #pragma once
 
 #include "blocks/cpu/isa.h"
@@ -10,19 +10,21 @@ typedef struct {
     i64 row, column;
 } matrix;
 
+/* c = a b, or c += a b. */
 typedef struct {
     i64 rows, columns, depth; /* a is rows x depth, and b is depth x columns; any may be 0 */
     matrix a, b, c;
     bool accumulate; /* otherwise c is never read */
 } matmul;
 
-/* Sums are kept in f32 and rounded once. The bits of an element of c depend only on its own row of a and column of b,
- * and not on `threads`. It needs no workspace, and about 230 KB of each thread's stack. */
-typedef void matmul_function(const matmul *m, int threads);
-
-ISA_DECLARE(matmul_function, matmul_run);
+enum { MATMUL_FEW_ROWS = 4 };
 
 #ifdef ISA
-/* The same within a parallel region: all its threads call it, and it returns when all are done. */
+/* All threads of a parallel region call it, and it returns when all are done. The bits of c do not depend on how many
+ * they are. It needs no workspace, and about 240 KB of each one's stack. */
 void FN(matmul_together)(const matmul *m);
+
+/* On one thread: to[j], for j < columns, becomes the sum over k < depth of row[k] b(k, j), where b.row must be 1.
+ * It reads b where it lies, which is the faster way if b meets up to MATMUL_FEW_ROWS rows. */
+void FN(matmul_row)(float *to, const float *row, matrix b, i64 columns, i64 depth);
 #endif

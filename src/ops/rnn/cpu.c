@@ -1,6 +1,7 @@
 /* Recurrent networks on a CPU: planning, and the parallel region. cpu.h describes the scheme. */
 #include "ops/rnn/cpu.h"
 
+#include "blocks/cpu/matmul.h"
 #include "blocks/cpu/product.h"
 #include <math.h>
 
@@ -25,7 +26,8 @@ static void lay_out_floats(const rnn_problem *p, rnn_cpu_layout *l) {
             forward ? (rnn_cpu_stage){1, p->width, p->hidden} : (rnn_cpu_stage){1, p->hidden, p->width};
     for (int i = 0; i < RNN_CPU_STAGES; i++) {
         rnn_cpu_stage s = l->stage[i];
-        l->packed_at[i] = take(&l->direction_floats, s.gates * round_up(s.units, RNN_CPU_LINE) * s.depth, RNN_CPU_LINE);
+        i64 floats = l->split.packs ? s.gates * round_up(s.units, RNN_CPU_LINE) * s.depth : 0;
+        l->packed_at[i] = take(&l->direction_floats, floats, RNN_CPU_LINE);
     }
     l->bias_at = take(&l->direction_floats, 4 * round_up(p->hidden, RNN_CPU_LINE), RNN_CPU_LINE);
 
@@ -36,9 +38,18 @@ static void lay_out_floats(const rnn_problem *p, rnn_cpu_layout *l) {
     l->state_floats |= RNN_CPU_LINE; /* an odd number of lines spreads the sequences over the cache's sets */
 }
 
+/* The most weights that a thread has in a strand. */
+static double share_weights(const rnn_cpu_layout *l) {
+    i64 weights = 0;
+    for (const rnn_cpu_stage *s = l->stage; s < l->stage + RNN_CPU_STAGES; s++)
+        weights += s->gates * round_up(ceil_div(s->units, l->split.shares), RNN_CPU_LINE) * s->depth;
+    return (double)weights;
+}
+
 static rnn_cpu_layout lay_out(const rnn_problem *p, rnn_cpu_split split) {
     rnn_cpu_layout l = {split, .bytes = (i64)rnn_walk_bytes(p)};
     if (recurs(p)) lay_out_floats(p, &l);
+    l.streams = 2 * share_weights(&l) * sizeof(float) > (double)p->base.device->cpu.l2_bytes;
     const i64 f32 = sizeof(float), unit = WORKSPACE_ALIGNMENT;
     l.starts = take(&l.bytes, p->layout == KILN_RNN_PACKED ? p->steps * (i64)sizeof(i64) : 0, unit);
     l.legs = take(&l.bytes, p->directions * split.runs * split.shares * (i64)sizeof(relay_leg), unit);
@@ -49,28 +60,35 @@ static rnn_cpu_layout lay_out(const rnn_problem *p, rnn_cpu_split split) {
 
 /* ---- Planning ---- */
 
+/* Bytes a second from a core's cache and from beyond it, and the seconds that a crew takes to meet. */
+static const double NEAR_RATE = 60e9, FAR_RATE = 12e9, MEETING = 0.3e-6;
+
 /* A thread's time for one step of one strand. */
 static double step_seconds(const rnn_problem *p, const rnn_cpu_layout *l) {
     const kiln_device *device = p->base.device;
-    const double near_rate = 60e9, far_rate = 12e9, meeting = 0.3e-6; /* bytes a second: a core's cache, and beyond */
-    double sequences = (double)ceil_div(p->batch, l->split.runs), seconds = 0, weights = 0;
-    for (const rnn_cpu_stage *s = l->stage; s < l->stage + RNN_CPU_STAGES && s->units; s++) {
-        weights += (double)(s->gates * round_up(ceil_div(s->units, l->split.shares), RNN_CPU_LINE) * s->depth);
-        if (l->split.shares > 1) seconds += meeting + sequences * (double)s->depth * sizeof(float) / far_rate;
-    }
-    double bytes = weights * sizeof(float), far = fmax(bytes - 0.7 * (double)device->cpu.l2_bytes, 0);
+    double sequences = (double)ceil_div(p->batch, l->split.runs), weights = share_weights(l), seconds = 0;
+    for (int i = 0; l->split.shares > 1 && i <= p->projects; i++)
+        seconds += MEETING + sequences * (double)l->stage[i].depth * sizeof(float) / FAR_RATE;
+    double bytes = weights * type_bytes(l->split.packs ? KILN_F32 : p->type);
     double multiplying = 2 * sequences * weights / ISA_PICK(device, product_kernel)->flops;
-    return seconds + fmax(multiplying, bytes / near_rate) + far / far_rate;
+    seconds += l->split.packs ? fmax(multiplying, bytes / NEAR_RATE) : multiplying / 2 + sequences * bytes / NEAR_RATE;
+    return seconds + fmax(bytes - 0.7 * (double)device->cpu.l2_bytes, 0) / FAR_RATE;
 }
 
-static void offer_split(const rnn_problem *p, rnn_cpu_split split, proposals *out) {
+static double call_seconds(const rnn_problem *p, rnn_cpu_split split) {
     rnn_cpu_layout l = lay_out(p, split);
     double seconds = p->base.flops / ISA_PICK(p->base.device, product_kernel)->flops / split.threads;
-    if (split.runs) {
-        i64 strands = ceil_div(p->directions * split.runs, split.threads / split.shares);
-        seconds = seconds / 2 + (double)(p->layers * strands * p->steps) * step_seconds(p, &l);
-    }
-    offer(out, &split, sizeof split, seconds, (size_t)l.bytes, "crew=%d", split.shares);
+    if (!split.runs) return seconds;
+    i64 strands = ceil_div(p->directions * split.runs, split.threads / split.shares);
+    double packing = 2 * (double)(p->directions * l.bias_at) * sizeof(float) / FAR_RATE / split.threads;
+    return seconds / 2 + (double)p->layers * (packing + (double)(strands * p->steps) * step_seconds(p, &l));
+}
+
+/* A few sequences, or a few steps of a stream, may not repay packing. The two ways sum in different orders, so the
+ * choice is made as if for one thread. */
+static bool should_pack(const rnn_problem *p) {
+    if (!rnn_is_forward(p) || p->batch > MATMUL_FEW_ROWS) return true;
+    return call_seconds(p, (rnn_cpu_split){1, 1, 1, true}) < call_seconds(p, (rnn_cpu_split){1, 1, 1, false});
 }
 
 /* As few runs of sequences as will do, and then enough more that every crew gets as many strands. */
@@ -85,8 +103,10 @@ static void propose(const problem *base, proposals *out) {
     i64 most_shares = recurs(p) ? min_of(threads, ceil_div(max_of(p->hidden, p->width), RNN_CPU_LINE)) : 1;
     for (int shares = 1; shares <= most_shares; shares++) {
         bool power_of_two = !(shares & (shares - 1));
-        if (power_of_two || threads % shares == 0 || shares == most_shares)
-            offer_split(p, (rnn_cpu_split){count_runs(p, threads / shares), shares, threads}, out);
+        if (!power_of_two && threads % shares && shares < most_shares) continue;
+        rnn_cpu_split split = {count_runs(p, threads / shares), shares, threads, should_pack(p)};
+        offer(out, &split, sizeof split, call_seconds(p, split), (size_t)lay_out(p, split).bytes, "crew=%d%s", shares,
+              split.packs ? "" : " unpacked");
     }
 }
 

@@ -20,6 +20,7 @@ typedef struct {
     i64 runs;   /* of sequences in the batch */
     int shares; /* threads in a crew */
     int threads;
+    bool packs; /* otherwise the matrices are read where they lie, one sequence at a time */
 } rnn_cpu_split;
 
 /* A product within a step. Each of the units has `gates` sums of `depth` terms. */
@@ -32,6 +33,7 @@ enum { RNN_CPU_RECURRENT, RNN_CPU_PROJECTION, RNN_CPU_STAGES };
 typedef struct {
     rnn_cpu_split split;
     rnn_cpu_stage stage[RNN_CPU_STAGES]; /* one that the pass lacks has no units */
+    bool streams;                        /* a share of the weights is too large to stay in a core's cache */
 
     /* Offsets in floats within what a direction has: its packed matrices, and the biases of four sums. */
     i64 packed_at[RNN_CPU_STAGES], bias_at, direction_floats;
@@ -49,7 +51,7 @@ typedef struct {
 ISA_DECLARE(const rnn_engine, rnn_cpu_engine);
 
 #ifdef ISA
-#include "blocks/cpu/vec.h"
+#include "blocks/cpu/strided.h"
 
 kiln_status FN(rnn_cpu_recur)(const rnn_job *job, const rnn_layer *layer);
 
@@ -63,20 +65,6 @@ static inline i64 rnn_row_at(const rnn_timeline *time, i64 t, i64 b) {
 
 static inline i64 rnn_view_at(const rnn_view *view, const rnn_timeline *time, i64 t, i64 b) {
     return (time->starts ? time->starts[t] : t) * view->step + b * view->sequence;
-}
-
-/* As vec_load_as_n and vec_store_as_n, for elements that lie `stride` apart. */
-vec FN(rnn_gather)(u32 type, const void *base, i64 index, i64 stride, i64 n);
-void FN(rnn_scatter)(u32 type, void *base, i64 index, i64 stride, vec v, i64 n);
-
-INLINE vec rnn_load(u32 type, const void *base, i64 index, i64 stride, i64 n) {
-    if (__builtin_expect(stride != 1, 0)) return FN(rnn_gather)(type, base, index, stride, n);
-    return vec_load_as_n(type, base, index, n);
-}
-
-INLINE void rnn_store(u32 type, void *base, i64 index, i64 stride, vec v, i64 n) {
-    if (__builtin_expect(stride != 1, 0)) FN(rnn_scatter)(type, base, index, stride, v, n);
-    else vec_store_as_n(type, base, index, v, n);
 }
 
 /* Gives `count` columns of a dead step, from offset `at` on, their padding if the view has any. */

@@ -7,7 +7,7 @@
 
 INLINE vec input_of(const span *s, u32 type, int g, i64 j, i64 n) {
     const rnn_view *u = &s->l->u;
-    return rnn_load(type, u->data, s->u + (s->l->u_gate[g] + j) * u->column, u->column, n);
+    return vec_gather_as_n(type, u->data, s->u + (s->l->u_gate[g] + j) * u->column, u->column, n);
 }
 
 INLINE vec bias_of(const span *s, int g, i64 j) {
@@ -24,7 +24,7 @@ INLINE void put_h(const span *s, u32 type, i64 j, i64 n, vec h) {
     const rnn_layer *l = s->l;
     if (l->h_before) vec_store_as_n(type, l->h_before, s->saved * l->width + j, vec_load(s->before + j), n);
     vec_store(s->after + j, h);
-    rnn_store(type, l->y.data, s->y + j * l->y.column, l->y.column, h, n);
+    vec_scatter_as_n(type, l->y.data, s->y + j * l->y.column, l->y.column, h, n);
 }
 
 INLINE void save_gates(const span *s, u32 type, void *part, int gates, i64 j, i64 n, const vec *gate) {
@@ -119,7 +119,7 @@ INLINE void h_backward(const span *s, u32 cell, u32 type, i64 j, i64 n) {
     vec dh = sum_of(s, 0, j) + vec_load(carry);
     vec_store(carry, s->ended ? dh : vec_zero());
     if (s->ended) return;
-    dh += rnn_load(type, l->y.data, s->y + j * l->y.column, l->y.column, n);
+    dh += vec_gather_as_n(type, l->y.data, s->y + j * l->y.column, l->y.column, n);
     if (cell != KILN_RNN_LSTM || !l->h_gradients) {
         cell_backward(s, cell, type, j, n, dh);
         return;

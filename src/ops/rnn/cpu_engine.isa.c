@@ -7,31 +7,16 @@
 
 static u32 type_of(const rnn_job *job) { return as_rnn(job->plan->problem)->type; }
 
-vec FN(rnn_gather)(u32 type, const void *base, i64 index, i64 stride, i64 n) {
-    vec v = vec_zero();
-    for (i64 i = 0; i < min_of(n, LANES); i++) v[i] = scalar_load_as(type, base, index + i * stride);
-    return v;
-}
-
-void FN(rnn_scatter)(u32 type, void *base, i64 index, i64 stride, vec v, i64 n) {
-    for (i64 i = 0; i < min_of(n, LANES); i++) scalar_store_as(type, base, index + i * stride, v[i]);
-}
-
 void FN(rnn_pad)(u32 type, const rnn_view *view, i64 at, i64 count) {
     for (i64 j = 0; view->fills && j < count; j += LANES)
-        rnn_store(type, view->data, at + j * view->column, view->column, vec_splat(view->padding), count - j);
+        vec_scatter_as_n(type, view->data, at + j * view->column, view->column, vec_splat(view->padding), count - j);
 }
 
 static kiln_status multiply(const rnn_job *job, const rnn_product *m) {
     u32 type = type_of(job);
-    FN(matmul_together)
-    (&(matmul){m->rows,
-               m->columns,
-               m->depth,
-               {type, m->a.data, m->a.row, m->a.column},
-               {type, m->b.data, m->b.row, m->b.column},
-               {type, m->c.data, m->c.row, m->c.column},
-               m->accumulate});
+    matrix a = {type, m->a.data, m->a.row, m->a.column}, b = {type, m->b.data, m->b.row, m->b.column};
+    matmul whole = {m->rows, m->columns, m->depth, a, b, {type, m->c.data, m->c.row, m->c.column}, m->accumulate};
+    FN(matmul_together)(&whole);
     return KILN_OK;
 }
 
@@ -51,10 +36,10 @@ static void move_row(u32 type, const rnn_move *m, dropout_rule rule, i64 t, i64 
     for (i64 j = 0; j < m->width; j += LANES) {
         vec sum = vec_zero();
         for (i64 k = 0; k < m->terms; k++)
-            sum +=
-                rnn_load(type, m->from.data, from + (k * m->width + j) * m->from.column, m->from.column, m->width - j);
+            sum += vec_gather_as_n(type, m->from.data, from + (k * m->width + j) * m->from.column, m->from.column,
+                                   m->width - j);
         if (m->drops) sum *= dropout_factors(rule, (u64)(rnn_row_at(&m->time, t, b) * m->width + j));
-        rnn_store(type, m->to.data, to + j * m->to.column, m->to.column, sum, m->width - j);
+        vec_scatter_as_n(type, m->to.data, to + j * m->to.column, m->to.column, sum, m->width - j);
     }
 }
 

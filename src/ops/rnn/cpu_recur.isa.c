@@ -7,6 +7,7 @@
 #include "ops/rnn/cpu_cells.h"
 
 #include "blocks/cpu/box.h"
+#include "blocks/cpu/matmul.h"
 #include "blocks/cpu/product.h"
 #include <omp.h>
 
@@ -35,19 +36,30 @@ typedef struct {
 } group;
 
 typedef struct {
-    i64 first, lines, groups;
+    i64 first, groups;
+    i64 lines, longer; /* that each group has; the first so many have one more */
 } share;
 
 static share share_of(const context *c, int stage, i64 index) {
     rnn_cpu_stage s = c->layout->stage[stage];
     i64 lines = ceil_div(s.units, RNN_CPU_LINE), shares = c->layout->split.shares;
     i64 first = lines * index / shares, count = lines * (index + 1) / shares - first;
-    return (share){first, count, ceil_div(count, GROUP_COLUMNS / RNN_CPU_LINE / s.gates)};
+    i64 groups = ceil_div(count, GROUP_COLUMNS / RNN_CPU_LINE / s.gates);
+    return groups ? (share){first, groups, count / groups, count % groups} : (share){0};
 }
 
 static group group_of(share s, i64 index) {
-    i64 first = s.lines * index / s.groups, end = s.lines * (index + 1) / s.groups;
-    return (group){(s.first + first) * RNN_CPU_LINE, (end - first) * RNN_CPU_LINE};
+    i64 first = s.first + index * s.lines + min_of(index, s.longer);
+    return (group){first * RNN_CPU_LINE, (s.lines + (index < s.longer)) * RNN_CPU_LINE};
+}
+
+static const void *weights_of(const context *c, int stage, i64 d) {
+    return stage == RNN_CPU_RECURRENT ? c->l->weights[d].recurrent : c->l->weights[d].projection;
+}
+
+/* The first of a gate's rows in the weights. */
+static i64 gate_row(const context *c, int stage, i64 gate) {
+    return c->layout->stage[stage].gates > 1 ? c->l->gate_at[gate] : 0;
 }
 
 static float *packed_of(const context *c, int stage, i64 d, group g) {
@@ -59,16 +71,15 @@ static float *packed_of(const context *c, int stage, i64 d, group g) {
 
 static void pack_panel(const context *c, int stage, i64 d, group g, i64 column) {
     rnn_cpu_stage s = c->layout->stage[stage];
-    const void *matrix = stage == RNN_CPU_RECURRENT ? c->l->weights[d].recurrent : c->l->weights[d].projection;
     i64 width = min_of(s.gates * g.units - column, PANEL);
     i64 unit_stride = c->forward ? s.depth : 1, term_stride = c->forward ? 1 : s.units;
     float *panel = packed_of(c, stage, d, g) + column * s.depth;
     for (i64 j = 0, count; j < width; j += count) {
         i64 gate = (column + j) / g.units, unit = g.first + (column + j) % g.units;
         count = min_of(width - j, g.first + g.units - unit);
-        i64 real = max_of(min_of(count, s.units - unit), 0), row = (s.gates > 1 ? c->l->gate_at[gate] : 0) + unit;
+        i64 real = max_of(min_of(count, s.units - unit), 0), row = gate_row(c, stage, gate) + unit;
         box part = {c->p->type, 2, row * unit_stride, {{real, 1, unit_stride}, {s.depth, width, term_stride}}};
-        FN(box_load)(panel + j, matrix, &part);
+        FN(box_load)(panel + j, weights_of(c, stage, d), &part);
         for (i64 k = 0; real < count && k < s.depth; k++)
             memset(panel + k * width + j + real, 0, (size_t)(count - real) * sizeof(float));
     }
@@ -103,7 +114,7 @@ static void pack(const context *c) {
     for (i64 d = 0; d < c->p->directions; d++) {
 #pragma omp for schedule(static, 1) nowait
         for (i64 i = 0; i < parts * shares; i++) {
-            for (int stage = 0; stage <= c->p->projects; stage++)
+            for (int stage = 0; c->layout->split.packs && stage <= c->p->projects; stage++)
                 pack_share(c, stage, d, i % shares, i / shares, parts);
             if (!i && c->forward) pack_biases(c, d);
         }
@@ -114,8 +125,8 @@ static void move_state(const context *c, const rnn_state *state, i64 d, i64 b, f
     u32 type = state->is_f32 ? KILN_F32 : c->p->type;
     for (i64 j = 0; state->data && j < width; j += LANES) {
         i64 at = d * state->direction + b * state->sequence + j * state->column;
-        if (out) rnn_store(type, state->data, at, state->column, vec_load(mine + j), width - j);
-        else vec_store(mine + j, rnn_load(type, state->data, at, state->column, width - j));
+        if (out) vec_scatter_as_n(type, state->data, at, state->column, vec_load(mine + j), width - j);
+        else vec_store(mine + j, vec_gather_as_n(type, state->data, at, state->column, width - j));
     }
 }
 
@@ -194,33 +205,102 @@ static void call_roll(const context *c, strand s, i64 turn, int stage, float *su
     }
 }
 
-static void multiply_group(const context *c, const roster *r, const float *packed, i64 columns, i64 depth,
-                           bool backwards, float *sums) {
-    product m = {.rows = r->multiplied, .a_term = 1, .row_list = r->rows};
-    i64 panels = ceil_div(columns, PANEL), terms = even_block(depth, MOST_TERMS, 1);
-    for (i64 k = 0; k < depth; k += terms) {
-        m.a = c->states + k, m.depth = min_of(depth - k, terms), m.accumulate = k > 0;
-        for (i64 i = 0; i < panels; i++) {
-            i64 column = (backwards ? panels - 1 - i : i) * PANEL;
-            m.columns = m.b_term = min_of(columns - column, PANEL);
-            m.b = packed + column * depth + k * m.columns, m.c = sums + column;
+/* What one thread does in one round. */
+typedef struct {
+    strand strand;
+    int stage;
+    bool backwards; /* through the groups and their panels */
+    share share;
+    roster roster;
+    float *sums;
+} shift;
+
+/* A piece of a group's packed weights: its panel number `index` in the shift's order, from term k on. */
+static product piece_of(const context *c, const shift *s, group g, i64 index, i64 k) {
+    rnn_cpu_stage shape = c->layout->stage[s->stage];
+    i64 columns = shape.gates * g.units, column = (s->backwards ? (columns - 1) / PANEL - index : index) * PANEL;
+    i64 width = min_of(columns - column, PANEL);
+    const float *panel = packed_of(c, s->stage, s->strand.direction, g) + column * shape.depth;
+    return (product){s->roster.multiplied,
+                     width,
+                     min_of(shape.depth - k, MOST_TERMS),
+                     c->states + k,
+                     panel + k * width,
+                     s->sums + column,
+                     .a_term = 1,
+                     .b_term = width,
+                     .row_list = s->roster.rows,
+                     .accumulate = k > 0};
+}
+
+static void expect_piece(lookahead *ahead, product m) {
+    lookahead_add(ahead, m.b, m.depth * m.columns * (i64)sizeof(float), 1, 0);
+}
+
+/* What finishing the group will read and write. */
+static void expect_spans(const context *c, const shift *s, group g, lookahead *ahead) {
+    const rnn_problem *p = c->p;
+    const rnn_layer *l = c->l;
+    i64 size = type_bytes(p->type), bytes = g.units * size, gate = p->hidden * size;
+    for (const span *one = s->roster.spans; one < s->roster.spans + s->roster.count; one++) {
+        if (one->ended) continue;
+        if (l->y.column == 1) lookahead_add(ahead, (char *)l->y.data + (one->y + g.first) * size, bytes, 1, 0);
+        if (c->forward && l->u_direction)
+            lookahead_add(ahead, (char *)l->u.data + (one->u + g.first) * size, bytes, p->gates, gate);
+        if (l->gates)
+            lookahead_add(ahead, (char *)l->gates + one->saved * p->saved_gates * gate + g.first * size, bytes,
+                          p->saved_gates, gate);
+    }
+}
+
+static void multiply_packed(const context *c, const shift *s, group g, group next) {
+    rnn_cpu_stage shape = c->layout->stage[s->stage];
+    i64 panels = ceil_div(shape.gates * g.units, PANEL), left = panels * ceil_div(shape.depth, MOST_TERMS);
+    bool looks_ahead = s->roster.multiplied > MATMUL_FEW_ROWS; /* with fewer there is no time to spare */
+    lookahead ahead;
+    lookahead_clear(&ahead);
+    if (looks_ahead && !c->p->projects) expect_spans(c, s, g, &ahead);
+    for (i64 k = 0; k < shape.depth; k += MOST_TERMS) {
+        for (i64 i = 0; i < panels; i++, left--) {
+            product m = piece_of(c, s, g, i, k);
+            if (looks_ahead) {
+                i64 for_later = ahead.lines - ahead.lines / left;
+                if (c->layout->streams && i + 1 < panels) expect_piece(&ahead, piece_of(c, s, g, i + 1, k));
+                else if (c->layout->streams && left > 1) expect_piece(&ahead, piece_of(c, s, g, 0, k + MOST_TERMS));
+                else if (c->layout->streams && next.units) expect_piece(&ahead, piece_of(c, s, next, 0, 0));
+                lookahead_pace(&ahead, for_later, 1);
+                m.ahead = &ahead;
+            }
             FN(product_run)(&m);
         }
     }
 }
 
-static void run_share(const context *c, strand s, i64 turn, int stage, share mine) {
-    _Alignas(64) float sums[RNN_CPU_SEQUENCES * SUMS_PITCH];
-    rnn_cpu_stage shape = c->layout->stage[stage];
-    span_function *finish = FN(rnn_span_function)(c->p, stage);
-    roster r;
-    call_roll(c, s, turn, stage, sums, &r);
-    bool backwards = turn % 2;
-    for (i64 i = 0; r.count && i < mine.groups; i++) {
-        group g = group_of(mine, backwards ? mine.groups - 1 - i : i);
-        multiply_group(c, &r, packed_of(c, stage, s.direction, g), shape.gates * g.units, shape.depth, backwards, sums);
-        for (span *one = r.spans; one < r.spans + r.count; one++) {
-            one->first = g.first, one->count = min_of(g.units, shape.units - g.first), one->pitch = g.units;
+static void multiply_in_place(const context *c, const shift *s, group g) {
+    rnn_cpu_stage shape = c->layout->stage[s->stage];
+    char *weights = (char *)weights_of(c, s->stage, s->strand.direction);
+    for (i64 i = 0; i < shape.gates; i++) {
+        i64 gate = s->backwards ? shape.gates - 1 - i : i, row = gate_row(c, s->stage, gate) + g.first;
+        matrix b = {c->p->type, weights + row * shape.depth * type_bytes(c->p->type), 1, shape.depth};
+        for (const offset_pair *r = s->roster.rows; r < s->roster.rows + s->roster.multiplied; r++) FN(matmul_row)
+        (s->sums + r->other + gate * g.units, c->states + r->a, b, min_of(g.units, shape.units - g.first), shape.depth);
+    }
+}
+
+static group group_in_turn(const shift *s, i64 index) {
+    if (index == s->share.groups) return (group){0};
+    return group_of(s->share, s->backwards ? s->share.groups - 1 - index : index);
+}
+
+static void run_shift(const context *c, shift *s) {
+    span_function *finish = FN(rnn_span_function)(c->p, s->stage);
+    for (i64 i = 0; s->roster.count && i < s->share.groups; i++) {
+        group g = group_in_turn(s, i);
+        if (c->layout->split.packs) multiply_packed(c, s, g, group_in_turn(s, i + 1));
+        else multiply_in_place(c, s, g);
+        for (span *one = s->roster.spans; one < s->roster.spans + s->roster.count; one++) {
+            one->first = g.first, one->pitch = g.units;
+            one->count = min_of(g.units, c->layout->stage[s->stage].units - g.first);
             finish(one, c->p->type);
         }
     }
@@ -228,11 +308,23 @@ static void run_share(const context *c, strand s, i64 turn, int stage, share min
 
 /* ---- All steps ---- */
 
-static void run_strand(const context *c, strand s, const relay *crew) {
-    for (i64 turn = 0, round = 0; turn < c->p->steps + !c->forward; turn++)
-        for (int stage = 0; stage <= c->p->projects; stage++)
-            for (relay_turn held = relay_begin(round++); relay_next(crew, &held);)
-                run_share(c, s, turn, stage, share_of(c, stage, held.share));
+static void run_strand(const context *c, strand sequences, const relay *crew) {
+    _Alignas(64) float sums[RNN_CPU_SEQUENCES * SUMS_PITCH];
+    share
+        usual[RNN_CPU_STAGES]; /* worked out ahead, as a step of one sequence can take less time than a few divisions */
+    for (int stage = 0; stage <= c->p->projects; stage++) usual[stage] = share_of(c, stage, crew->first);
+    shift s;
+    s.strand = sequences, s.sums = sums;
+    for (i64 turn = 0, round = 0; turn < c->p->steps + !c->forward; turn++) {
+        s.backwards = turn % 2;
+        for (s.stage = 0; s.stage <= c->p->projects; s.stage++) {
+            call_roll(c, sequences, turn, s.stage, sums, &s.roster);
+            for (relay_turn held = relay_begin(round++); relay_next(crew, &held);) {
+                s.share = held.share == crew->first ? usual[s.stage] : share_of(c, s.stage, held.share);
+                run_shift(c, &s);
+            }
+        }
+    }
 }
 
 /* The plan fixes the strands and the shares. However many threads have come, they deal those out among them. */
