@@ -5,6 +5,12 @@
 #include "ops/attention/merge.h"
 #include <math.h>
 
+/* The offset of a row in a tensor whose axes from `axis` on are batch, heads and queries. */
+static i64 row_offset(const kiln_tensor *t, int axis, i64 row) {
+    const i64 *shape = t->shape + axis, *stride = t->stride + axis, head = row / shape[2];
+    return head / shape[1] * stride[0] + head % shape[1] * stride[1] + row % shape[2] * stride[2];
+}
+
 enum { STRETCH = 512 };
 
 static void merge_row(const merge_problem *p, const call *c, i64 row) {
