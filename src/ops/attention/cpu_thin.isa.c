@@ -10,20 +10,15 @@ enum { STRIP_VECTORS = VEC_REGISTERS / 8 };
 /* Where each key of a tile is. The last is repeated up to a multiple of LANES. */
 typedef struct {
     u32 type;
-    i64 bytes; /* of a row */
+    i64 bytes; /* of a row; 0 if the rows are not known, because their elements are not side by side */
     const char *row[MOST_TILE_KEYS];
 } key_rows;
-
-static bool lies_in_rows(const worker *w, int index) {
-    const kiln_tensor *t = attention_tensor(w->p, index);
-    return t->stride[3] == 1;
-}
 
 static void find_rows(const worker *w, const tile *t, int index, key_rows *k) {
     const kiln_tensor *keys = attention_tensor(w->p, index);
     i64 bytes = type_bytes(keys->type);
     k->type = keys->type;
-    k->bytes = t->count > 0 && lies_in_rows(w, index) ? keys->shape[3] * bytes : 0;
+    k->bytes = t->count > 0 && keys->stride[3] == 1 ? keys->shape[3] * bytes : 0;
     for (i64 j = 0; k->bytes && j < t->count;) {
         i64 offset = attention_key_offset(w->p, w->c, index, t->batch, t->kv_head, t->start + j);
         for (i64 end = j + keys_in_step(w, t, t->start + j); j < end; j++, offset += keys->stride[2])
@@ -34,10 +29,8 @@ static void find_rows(const worker *w, const tile *t, int index, key_rows *k) {
 
 /* FP8, descales and odd strides go through a buffer. */
 static void open_rows(const worker *w, const tile *t, int index, int buffer, i64 pitch, key_rows *k) {
-    if (lies_in_rows(w, index) && !w->p->scaled && !type_is_fp8(w->p->type)) {
-        find_rows(w, t, index, k);
-        return;
-    }
+    find_rows(w, t, index, k);
+    if (k->bytes && !w->p->scaled && !type_is_fp8(w->p->type)) return;
     FN(tile_load)(w, t, index, w->buffer[buffer], pitch, false);
     k->type = KILN_F32;
     for (i64 j = 0; j < whole_vectors(t->count); j++)

@@ -63,6 +63,7 @@ static double rounded(u32 type, double value) {
     return number_load(type, &stored, 0);
 }
 
+/* NOLINTBEGIN(clang-analyzer-core.*): it cannot know that the checks gave these rows the head size */
 /* A row that belongs to a query: of q, of d_o or o, or in GQA of the new k or v. */
 static void token_row(const context *x, int index, place at, vector *row) {
     const attention_problem *p = x->p;
@@ -93,6 +94,8 @@ static double dot(const vector *a, const vector *b, i64 count) {
 static void add_scaled(vector *sum, double weight, const vector *row, i64 count) {
     for (i64 d = 0; d < count; d++) sum->at[d] += weight * row->at[d];
 }
+
+/* NOLINTEND(clang-analyzer-core.*) */
 
 /* ---- Scores ---- */
 
