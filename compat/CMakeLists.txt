@@ -31,3 +31,6 @@ foreach(major 5 7)
     file(CREATE_LINK libamdhip64.so.6 ${built}/libamdhip64.so.${major} SYMBOLIC)
     install(FILES ${built}/libamdhip64.so.${major} DESTINATION ${installed})
 endforeach()
+
+add_executable(miopen_call EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/miopen_call.c)
+target_link_libraries(miopen_call PRIVATE MIOpen kiln m)

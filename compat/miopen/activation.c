@@ -20,6 +20,14 @@ static const kiln_function_mode native_modes[] = {
     [miopenActivationLEAKYRELU] = KILN_LEAKY_RELU, [miopenActivationELU] = KILN_ELU,
     [miopenActivationCLAMP] = KILN_CLAMP};
 
+miopenStatus_t activation_check_mode(miopenActivationMode_t mode) {
+    return check_range(mode, 0, COUNT(native_modes) - 1, "the activation mode");
+}
+
+kiln_function activation_function(miopenActivationMode_t mode, double alpha, double beta, double gamma) {
+    return (kiln_function){native_modes[mode], (float)alpha, (float)beta, (float)gamma};
+}
+
 miopenStatus_t miopenCreateActivationDescriptor(miopenActivationDescriptor_t *activDesc) {
     return object_create(&activation_kind, &(activation){miopenActivationPASTHRU}, activDesc);
 }
@@ -31,7 +39,7 @@ miopenStatus_t miopenDestroyActivationDescriptor(miopenActivationDescriptor_t ac
 miopenStatus_t miopenSetActivationDescriptor(miopenActivationDescriptor_t activDesc, miopenActivationMode_t mode,
                                              double activAlpha, double activBeta, double activGamma) {
     OPEN(activation, a, activDesc);
-    TRY(check_range(mode, 0, COUNT(native_modes) - 1, "the activation mode"));
+    TRY(activation_check_mode(mode));
     *a = (activation){mode, activAlpha, activBeta, activGamma};
     return miopenStatusSuccess;
 }
@@ -47,15 +55,8 @@ miopenStatus_t miopenGetActivationDescriptor(miopenActivationDescriptor_t activD
 
 miopenStatus_t activation_to_native(miopenActivationDescriptor_t activDesc, kiln_function *out) {
     OPEN(activation, a, activDesc);
-    *out = (kiln_function){native_modes[a->mode], (float)a->alpha, (float)a->beta, (float)a->gamma};
+    *out = activation_function(a->mode, a->alpha, a->beta, a->gamma);
     return miopenStatusSuccess;
-}
-
-static bool is_row_major(const kiln_tensor *t) {
-    kiln_tensor dense = kiln_dense(t->type, t->rank, t->shape);
-    for (uint32_t i = 0; i < t->rank; i++)
-        if (t->shape[i] > 1 && t->stride[i] != dense.stride[i]) return false;
-    return true;
 }
 
 /* MIOpen asks only for equal numbers of elements. A row-major tensor can take any shape of its size, so those take the
@@ -66,10 +67,8 @@ static void match_shapes(kiln_tensor *const *tensors, int count) {
     for (int i = 1; i < count; i++) differ |= memcmp(tensors[i]->shape, model->shape, sizeof model->shape) != 0;
     if (!differ) return;
     for (int i = 0; i < count; i++)
-        if (!is_row_major(tensors[i])) model = tensors[i];
-    for (int i = 0; i < count; i++)
-        if (is_row_major(tensors[i]) && native_elements(tensors[i]) == native_elements(model))
-            *tensors[i] = kiln_dense(tensors[i]->type, model->rank, model->shape);
+        if (!native_is_row_major(tensors[i])) model = tensors[i];
+    for (int i = 0; i < count; i++) native_reshape(tensors[i], model);
 }
 
 miopenStatus_t miopenActivationForward(miopenHandle_t handle, miopenActivationDescriptor_t activDesc, const void *alpha,

@@ -2,22 +2,20 @@
 
 #include "run.h"
 #include "tensor.h"
-#include <inttypes.h>
+
+miopenStatus_t bias_flatten(const kiln_tensor *t, const char *name, const kiln_tensor *y, kiln_tensor *out) {
+    TRY(check_range(y->rank, 2, KILN_MAX_RANK, "the output's rank"));
+    kiln_tensor expected = {.rank = y->rank, .shape = {1, y->shape[1], 1, 1, 1, 1, 1, 1}};
+    TRY(check_shape(t, name, &expected, miopenStatusBadParm));
+    *out = (kiln_tensor){.type = t->type, .rank = 1, .shape = {t->shape[1]}, .stride = {t->stride[1]}};
+    return miopenStatusSuccess;
+}
 
 miopenStatus_t bias_to_native(miopenTensorDescriptor_t descriptor, const char *name, const kiln_tensor *y,
                               kiln_tensor *out) {
     kiln_tensor t;
     TRY(descriptor_to_native(descriptor, name, &t));
-    if (t.rank != y->rank || t.rank < 2)
-        return bad_parameter("%s has rank %u and the output %u, but they must be equal and at least 2", name, t.rank,
-                             y->rank);
-    for (uint32_t i = 0; i < t.rank; i++) {
-        int64_t expected = i == 1 ? y->shape[1] : 1;
-        if (t.shape[i] != expected)
-            return bad_parameter("length %u of %s is %" PRId64 ", but must be %" PRId64, i, name, t.shape[i], expected);
-    }
-    *out = (kiln_tensor){.type = t.type, .rank = 1, .shape = {t.shape[1]}, .stride = {t.stride[1]}};
-    return miopenStatusSuccess;
+    return bias_flatten(&t, name, y, out);
 }
 
 miopenStatus_t miopenConvolutionForwardBias(miopenHandle_t handle, const void *alpha, miopenTensorDescriptor_t bDesc,

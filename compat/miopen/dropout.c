@@ -1,6 +1,9 @@
-/* The dropout descriptor. */
+/* The dropout descriptor, and dropout as a layer. */
 #include "dropout.h"
 
+#include "run.h"
+#include "tensor.h"
+#include <inttypes.h>
 #include <stdlib.h>
 
 /* The count goes up in strides of this odd number, so that seeds 1, 2, 3 do not draw each other's later masks. */
@@ -111,4 +114,73 @@ miopenStatus_t dropout_take(context *h, dropout_settings *d, bool fresh, dropout
     if (fresh && d->evolves) TRY(advance(h, d));
     *out = (dropout_draw){d->probability, d->seed + (d->states ? 0 : d->draws), d->states};
     return miopenStatusSuccess;
+}
+
+/* ---- The layer ---- */
+
+miopenStatus_t miopenDropoutGetReserveSpaceSize(miopenTensorDescriptor_t xDesc, size_t *reserveSpaceSizeInBytes) {
+    kiln_tensor x;
+    TRY(TO_NATIVE(xDesc, &x));
+    REQUIRE(reserveSpaceSizeInBytes);
+    *reserveSpaceSizeInBytes = (size_t)native_elements(&x);
+    return miopenStatusSuccess;
+}
+
+static miopenStatus_t check_noise(miopenTensorDescriptor_t noise_shape, const kiln_tensor *x) {
+    kiln_tensor noise;
+    TRY(TO_NATIVE(noise_shape, &noise));
+    if (noise.rank == x->rank && native_elements(&noise) == native_elements(x)) return miopenStatusSuccess;
+    return failure(miopenStatusUnknownError,
+                   "noise_shape has rank %u and %" PRId64 " elements, but the data has %u and %" PRId64, noise.rank,
+                   native_elements(&noise), x->rank, native_elements(x));
+}
+
+/* `problem` brings x and y, and `args` the three pointers. */
+static miopenStatus_t drop(miopenHandle_t handle, miopenDropoutDescriptor_t dropoutDesc, bool forward,
+                           kiln_dropout *problem, kiln_dropout_args args, size_t mask_bytes) {
+    OPEN(context, h, handle);
+    dropout_settings *d;
+    TRY(dropout_find(dropoutDesc, &d));
+    if (!args.x || !args.y) return bad_parameter("the data of the %s is NULL", args.x ? "output" : "input");
+    bool reads_mask = d->use_mask || (args.mask && !forward);
+    size_t needed = reads_mask || args.mask ? (size_t)native_elements(&problem->x) : 0;
+    if (needed > (args.mask ? mask_bytes : 0))
+        return failure(miopenStatusUnknownError, "the reserve space has %zu bytes, but the mask needs %zu",
+                       args.mask ? mask_bytes : 0, needed);
+    problem->size = sizeof *problem, problem->op = reads_mask ? KILN_DROPOUT_APPLY : KILN_DROPOUT_DRAW;
+    if (args.mask) problem->mask = kiln_dense(KILN_BOOL, problem->x.rank, problem->x.shape);
+
+    /* Planning first means that a problem which is refused leaves the count of draws alone. */
+    job j = {.problem = problem, .addresses = ADDRESSES(args.x, args.y, args.mask)};
+    bool fresh = forward && !reads_mask;
+    if (fresh && d->evolves) TRY(as_unknown(job_prepare(h, &j, 0)));
+    dropout_draw draw;
+    TRY(dropout_take(h, d, fresh, &draw));
+    args.size = sizeof args, args.probability = draw.probability;
+    args.seed = draw.seed, args.device_seed = draw.device_seed;
+    return as_unknown(job_run(h, &j, &args));
+}
+
+miopenStatus_t miopenDropoutForward(miopenHandle_t handle, miopenDropoutDescriptor_t dropoutDesc,
+                                    miopenTensorDescriptor_t noise_shape, miopenTensorDescriptor_t xDesc, const void *x,
+                                    miopenTensorDescriptor_t yDesc, void *y, void *reserveSpace,
+                                    size_t reserveSpaceSizeInBytes) {
+    kiln_dropout problem = {0};
+    TRY(TO_NATIVE(xDesc, &problem.x));
+    TRY(TO_NATIVE(yDesc, &problem.y));
+    TRY(check_noise(noise_shape, &problem.x));
+    return drop(handle, dropoutDesc, true, &problem, (kiln_dropout_args){.x = x, .y = y, .mask = reserveSpace},
+                reserveSpaceSizeInBytes);
+}
+
+miopenStatus_t miopenDropoutBackward(miopenHandle_t handle, miopenDropoutDescriptor_t dropoutDesc,
+                                     miopenTensorDescriptor_t noise_shape, miopenTensorDescriptor_t dyDesc,
+                                     const void *dy, miopenTensorDescriptor_t dxDesc, void *dx, void *reserveSpace,
+                                     size_t reserveSpaceSizeInBytes) {
+    kiln_dropout problem = {0};
+    TRY(TO_NATIVE(dyDesc, &problem.x));
+    TRY(TO_NATIVE(dxDesc, &problem.y));
+    TRY(check_noise(noise_shape, &problem.x));
+    return drop(handle, dropoutDesc, false, &problem, (kiln_dropout_args){.x = dy, .y = dx, .mask = reserveSpace},
+                reserveSpaceSizeInBytes);
 }

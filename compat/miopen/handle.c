@@ -1,5 +1,6 @@
 #include "handle.h"
 
+#include "command.h"
 #include <string.h>
 
 static void release(void *object) {
@@ -23,7 +24,7 @@ static miopenStatus_t start(context *h) {
 
 miopenStatus_t miopenCreateWithStream(miopenHandle_t *handle, miopenAcceleratorQueue_t stream) {
     REQUIRE(handle);
-    context h = {.stream = stream, .tuning_policy = miopenTuningPolicyNone};
+    context h = {.stream = stream, .tuning_policy = miopenTuningPolicyNone, .logs_commands = commands_wanted()};
     miopenStatus_t status = start(&h);
     if (!status) status = object_create(&context_kind, &h, handle);
     if (status) release(&h);

@@ -13,7 +13,7 @@ typedef struct {
     miopenDeallocatorFunction deallocator;
     void *allocator_context;
     miopenTuningPolicy_t tuning_policy;
-    bool profiling;
+    bool logs_commands, profiling;
     void *start, *stop; /* events, made when profiling is first turned on */
     int open_calls;     /* see job_begin */
     float kernel_milliseconds;

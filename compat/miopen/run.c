@@ -1,5 +1,6 @@
 #include "run.h"
 
+#include "command.h"
 #include <string.h>
 
 enum { GPU_ALIGNMENT = 16 };
@@ -17,11 +18,27 @@ uintptr_t join_addresses(const void *const *pointers, size_t count) {
     return joined;
 }
 
+/* A limit is part of a tuning record's key. One that does not bind is left out, so that `kiln tune` and every ample
+ * workspace share one record. */
+static bool is_ample(const context *h, const void *problem, const cache_key *key) {
+    kiln_plan_options options = {.size = sizeof options, .flags = key->flags};
+    kiln_choice best;
+    size_t count;
+    return key->workspace_limit && !*key->choice && !kiln_find(h->device, problem, &options, &best, 1, &count) &&
+           best.workspace_bytes <= key->workspace_limit;
+}
+
 static kiln_status make_plan(const context *h, const void *problem, const cache_key *key, kiln_plan **plan) {
     kiln_plan_options options = {.size = sizeof options,
                                  .flags = key->flags | KILN_LIMIT_WORKSPACE,
                                  .workspace_limit = key->workspace_limit,
                                  .choice = *key->choice ? key->choice : NULL};
+    if (is_ample(h, problem, key)) {
+        kiln_status status =
+            kiln_plan_create(h->device, problem, &(kiln_plan_options){sizeof options, .flags = key->flags}, plan);
+        if (status || kiln_plan_workspace(*plan) <= key->workspace_limit) return status;
+        kiln_plan_destroy(*plan); /* the best did not build, and the next needs more */
+    }
     kiln_status status = kiln_plan_create(h->device, problem, &options, plan);
     if (status != KILN_UNSUPPORTED || !options.choice) return status;
     /* The choice came from another device or another kiln, or needs aligned tensors. */
@@ -71,6 +88,7 @@ miopenStatus_t job_run(context *h, const job *j, const void *args) {
     memcpy(&head, args, sizeof head);
     const cache_value *held;
     TRY(get_plan(h, j, head.workspace ? head.workspace_bytes : 0, &held));
+    if (h->logs_commands) command_log(j, args); /* only now is the problem known to be sound */
     miopenStatus_t status = from_kiln(execute(h, held->plan, args));
     cache_release(held);
     return status;

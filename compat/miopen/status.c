@@ -33,11 +33,17 @@ miopenStatus_t check_range(int64_t value, int64_t low, int64_t high, const char 
     return bad_parameter("%s is %" PRId64 ", outside %" PRId64 " to %" PRId64, name, value, low, high);
 }
 
+blend blend_or_default(const void *alpha, const void *beta) {
+    blend b = {1, 0};
+    if (alpha) memcpy(&b.alpha, alpha, sizeof b.alpha);
+    if (beta) memcpy(&b.beta, beta, sizeof b.beta);
+    return b;
+}
+
 miopenStatus_t blend_read(const void *alpha, const void *beta, blend *out) {
     REQUIRE(alpha);
     REQUIRE(beta);
-    memcpy(&out->alpha, alpha, sizeof out->alpha);
-    memcpy(&out->beta, beta, sizeof out->beta);
+    *out = blend_or_default(alpha, beta);
     return miopenStatusSuccess;
 }
 

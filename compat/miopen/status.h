@@ -26,6 +26,11 @@ void print_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* MIOpen's status for the result of a call into kiln, whose sentence is printed if it failed. */
 miopenStatus_t from_kiln(kiln_status status);
 
+/* For the checks that name no status in MIOpen, and so give UnknownError where BadParm would fit. */
+static inline miopenStatus_t as_unknown(miopenStatus_t status) {
+    return status == miopenStatusBadParm ? miopenStatusUnknownError : status;
+}
+
 miopenStatus_t check_range(int64_t value, int64_t low, int64_t high, const char *name);
 
 /* A call's alpha and beta, copied because the caller's may lie at any address. */
@@ -34,3 +39,5 @@ typedef struct {
 } blend;
 
 miopenStatus_t blend_read(const void *alpha, const void *beta, blend *out);
+/* For the calls in which MIOpen never reads them, so that they may be NULL. */
+blend blend_or_default(const void *alpha, const void *beta);

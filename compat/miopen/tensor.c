@@ -35,9 +35,15 @@ static const int ROW_MAJOR[KILN_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
 
 /* ---- For the rest of the layer ---- */
 
+miopenStatus_t type_check(miopenDataType_t type) {
+    if ((unsigned)type < COUNT(types) && types[type].name) return miopenStatusSuccess;
+    return bad_parameter("the data type is %d, which is no miopenDataType_t", (int)type);
+}
+
+size_t type_bytes(miopenDataType_t type) { return types[type].bytes; }
+
 miopenStatus_t tensor_check(const tensor *t) {
-    if ((unsigned)t->type >= COUNT(types) || !types[t->type].name)
-        return bad_parameter("the data type is %d, which is no miopenDataType_t", (int)t->type);
+    TRY(type_check(t->type));
     TRY(check_range(t->rank, 1, KILN_MAX_RANK, "the rank"));
     TRY(check_range(t->vector, 1, 8, "the vector length"));
     double elements = t->vector, span = t->vector;
@@ -85,6 +91,27 @@ int64_t native_elements(const kiln_tensor *t) {
     int64_t count = 1;
     for (uint32_t i = 0; i < t->rank; i++) count *= t->shape[i];
     return count;
+}
+
+bool native_is_row_major(const kiln_tensor *t) {
+    kiln_tensor dense = kiln_dense(t->type, t->rank, t->shape);
+    for (uint32_t i = 0; i < t->rank; i++)
+        if (t->shape[i] > 1 && t->stride[i] != dense.stride[i]) return false;
+    return true;
+}
+
+void native_reshape(kiln_tensor *t, const kiln_tensor *model) {
+    if (native_is_row_major(t) && native_elements(t) == native_elements(model))
+        *t = kiln_dense(t->type, model->rank, model->shape);
+}
+
+miopenStatus_t check_shape(const kiln_tensor *t, const char *name, const kiln_tensor *model, miopenStatus_t status) {
+    if (t->rank != model->rank) return failure(status, "%s has rank %u, but must have %u", name, t->rank, model->rank);
+    for (uint32_t i = 0; i < t->rank; i++)
+        if (t->shape[i] != model->shape[i])
+            return failure(status, "length %u of %s is %" PRId64 ", but must be %" PRId64, i, name, t->shape[i],
+                           model->shape[i]);
+    return miopenStatusSuccess;
 }
 
 /* ---- Setting ---- */

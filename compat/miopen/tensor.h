@@ -12,6 +12,9 @@ typedef struct {
 
 extern const object_kind tensor_kind;
 
+miopenStatus_t type_check(miopenDataType_t type);
+size_t type_bytes(miopenDataType_t type);
+
 /* For a tensor that has not come through a setter. */
 miopenStatus_t tensor_check(const tensor *t);
 /* The stride of an axis of length 1 makes no difference. */
@@ -24,3 +27,8 @@ miopenStatus_t descriptor_to_native(miopenTensorDescriptor_t descriptor, const c
 
 /* Of a tensor that came from the two above, whose count is known to fit. */
 int64_t native_elements(const kiln_tensor *t);
+bool native_is_row_major(const kiln_tensor *t);
+/* Gives `t` the model's shape if it can take it: if it is row-major and has as many elements. */
+void native_reshape(kiln_tensor *t, const kiln_tensor *model);
+/* Fails with `status` unless `t` has the model's rank and lengths. */
+miopenStatus_t check_shape(const kiln_tensor *t, const char *name, const kiln_tensor *model, miopenStatus_t status);

@@ -29,6 +29,9 @@ int tear_down(void **state);
             fail_msg("\"%s\" lacks \"%s\"", printed, words);                                                           \
     } while (0)
 #define assert_bad(call, words) assert_fails(call, miopenStatusBadParm, words)
+#define assert_unknown(call, words) assert_fails(call, miopenStatusUnknownError, words)
+
+#define assert_ints(found, ...) assert_memory_equal(found, ((int[]){__VA_ARGS__}), sizeof((int[]){__VA_ARGS__}))
 
 void capture_stderr(void);
 const char *captured_stderr(void);

@@ -19,6 +19,8 @@ extern const object_kind convolution_kind;
 miopenStatus_t convolution_check(const convolution *c);
 /* For the calls that fix the number of spatial axes. */
 miopenStatus_t convolution_check_axes(const convolution *c, int axes);
+/* The y that MIOpen gives: without gaps, and channels-last if x is. */
+miopenStatus_t convolution_output(const convolution *c, const kiln_tensor *x, const kiln_tensor *w, kiln_tensor *y);
 
 /* One of the three passes. It points into itself, so it is never copied. */
 typedef struct {

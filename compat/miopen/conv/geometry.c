@@ -82,7 +82,8 @@ miopenStatus_t pass_open(pass_objects o, pass *p) {
 
 /* ---- The output's size ---- */
 
-static miopenStatus_t output_shape(const convolution *c, kiln_conv *d, kiln_tensor *y) {
+miopenStatus_t convolution_output(const convolution *c, const kiln_tensor *x, const kiln_tensor *w, kiln_tensor *y) {
+    kiln_conv *d = &(kiln_conv){.x = *x, .w = *w};
     TRY(describe(c, d));
     for (int i = 0; i < c->axes; i++) {
         if (d->transposed) {
@@ -96,6 +97,9 @@ static miopenStatus_t output_shape(const convolution *c, kiln_conv *d, kiln_tens
         int64_t left = y->shape[i + 2] - 2 * (int64_t)c->pad[i];
         y->shape[i + 2] = left > 1 ? left : 1;
     }
+    bool channels_last = y->stride[1] < y->stride[y->rank - 1];
+    *y = kiln_dense(y->type, y->rank, y->shape);
+    if (channels_last) *y = kiln_channels_last(*y);
     return miopenStatusSuccess;
 }
 
@@ -106,11 +110,10 @@ miopenStatus_t miopenGetConvolutionNdForwardOutputDim(miopenConvolutionDescripto
     OPEN(convolution, c, convDesc);
     REQUIRE(nDim);
     REQUIRE(outputTensorDimA);
-    kiln_conv d = {0};
-    kiln_tensor y;
-    TRY(TO_NATIVE(inputTensorDesc, &d.x));
-    TRY(TO_NATIVE(filterDesc, &d.w));
-    TRY(output_shape(c, &d, &y));
+    kiln_tensor x, w, y;
+    TRY(TO_NATIVE(inputTensorDesc, &x));
+    TRY(TO_NATIVE(filterDesc, &w));
+    TRY(convolution_output(c, &x, &w, &y));
     for (uint32_t i = 0; i < y.rank; i++) TRY(check_range(y.shape[i], 1, INT_MAX, "a length of the output"));
     *nDim = (int)y.rank;
     for (uint32_t i = 0; i < y.rank; i++) outputTensorDimA[i] = (int)y.shape[i];

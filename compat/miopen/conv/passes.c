@@ -4,6 +4,7 @@
 
 #include "activation.h"
 #include "bias.h"
+#include "command.h"
 #include "tensor.h"
 #include <limits.h>
 #include <string.h>
@@ -22,6 +23,7 @@ miopenStatus_t pass_find(const pass *p, bool exhaustive, uint64_t workspace_limi
     /* Callers allocate what the query says and run with that, so nothing may ask for more. */
     size_t promised;
     TRY(search_workspace(p->handle, &p->job, &promised));
+    if (p->handle->logs_commands) command_log(&p->job, NULL);
     if (workspace_limit > promised) workspace_limit = promised;
     TRY(search(p->handle, &p->job, exhaustive ? SEARCH_AFRESH : p->effort, workspace_limit, out));
     choices_keep_first(out, conv_algorithm);

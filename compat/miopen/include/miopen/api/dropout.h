@@ -30,4 +30,19 @@ MIOPEN_EXPORT miopenStatus_t miopenGetDropoutDescriptor(miopenDropoutDescriptor_
                                                         float *dropout, void **states, unsigned long long *seed,
                                                         bool *use_mask, bool *state_evo, miopenRNGType_t *rng_mode);
 
+/* The reserve space is the mask: a byte for each element in row-major order, 1 where it is kept. */
+MIOPEN_EXPORT miopenStatus_t miopenDropoutGetReserveSpaceSize(miopenTensorDescriptor_t xDesc,
+                                                              size_t *reserveSpaceSizeInBytes);
+/* Writes the mask if there is a reserve space, or with `use_mask` reads it. `noise_shape` has x's rank and size. */
+MIOPEN_EXPORT miopenStatus_t miopenDropoutForward(miopenHandle_t handle, miopenDropoutDescriptor_t dropoutDesc,
+                                                  miopenTensorDescriptor_t noise_shape, miopenTensorDescriptor_t xDesc,
+                                                  const void *x, miopenTensorDescriptor_t yDesc, void *y,
+                                                  void *reserveSpace, size_t reserveSpaceSizeInBytes);
+/* Reads the mask, or without a reserve space draws the latest forward call's again. */
+MIOPEN_EXPORT miopenStatus_t miopenDropoutBackward(miopenHandle_t handle, miopenDropoutDescriptor_t dropoutDesc,
+                                                   miopenTensorDescriptor_t noise_shape,
+                                                   miopenTensorDescriptor_t dyDesc, const void *dy,
+                                                   miopenTensorDescriptor_t dxDesc, void *dx, void *reserveSpace,
+                                                   size_t reserveSpaceSizeInBytes);
+
 #endif
