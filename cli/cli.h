@@ -12,9 +12,14 @@ enum { EXIT_USAGE = 2 };
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Each parses its own arguments, with argv[0] as "kiln NAME", and gives the exit status. */
+int cache_main(int argc, char **argv);
+int compile_main(int argc, char **argv);
 int demo_main(int argc, char **argv);
+int driver_main(int argc, char **argv);
 int info_main(int argc, char **argv);
+int run_main(int argc, char **argv);
 int selftest_main(int argc, char **argv);
+int tune_main(int argc, char **argv);
 
 /* The option --device, as an entry of an argp table. */
 #define DEVICE_OPTION                                                                                                  \
@@ -27,8 +32,18 @@ uint64_t parse_number(const struct argp_state *state, const char *option, const 
 /* Prints kiln's sentence and ends the program if the status is a failure. */
 void require(kiln_status status);
 
-/* Opens a device (the default one for NULL), and prints one line that says what it is. */
+/* Gives the result of an allocation, or ends the program if that is NULL. */
+void *must(void *allocated) __attribute__((returns_nonnull));
+
+/* Opens a device, the default one for NULL. */
+kiln_device *open_device(const char *name, kiln_device_info *info);
+/* One line that says what the device is. */
+void print_device_line(const kiln_device_info *info);
+/* Both of those. */
 kiln_device *announce_device(const char *name, kiln_device_info *info);
+
+/* Prints the cache's folder and sizes, and tells whether it holds anything. */
+bool print_cache(const kiln_device *device);
 
 /* A bar on stderr that each call redraws, shown only on a terminal. Clear it before printing anything else. */
 void progress_show(const char *label, double fraction);

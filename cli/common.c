@@ -25,12 +25,27 @@ void require(kiln_status status) {
     exit(status == KILN_BAD_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE);
 }
 
-kiln_device *announce_device(const char *name, kiln_device_info *info) {
+void *must(void *allocated) {
+    if (allocated) return allocated;
+    fputs("kiln: out of memory\n", stderr);
+    exit(EXIT_FAILURE);
+}
+
+kiln_device *open_device(const char *name, kiln_device_info *info) {
     kiln_device *device;
     *info = (kiln_device_info){.size = sizeof *info};
     require(kiln_device_open(name, &device));
     require(kiln_device_describe(device, info));
+    return device;
+}
+
+void print_device_line(const kiln_device_info *info) {
     printf("kiln %s on %s: %s, %s\n\n", kiln_version(), info->name, info->model, info->isa);
+}
+
+kiln_device *announce_device(const char *name, kiln_device_info *info) {
+    kiln_device *device = open_device(name, info);
+    print_device_line(info);
     return device;
 }
 

@@ -13,6 +13,11 @@ static const command commands[] = {
     {"info", info_main, "Show the devices, their compilers and the cache"},
     {"demo", demo_main, "Time and check each operation on model shapes"},
     {"selftest", selftest_main, "Check every solver against the reference"},
+    {"run", run_main, "Start a program built for MIOpen and HIP on kiln"},
+    {"driver", driver_main, "Check and time a MIOpenDriver command"},
+    {"tune", tune_main, "Measure the commands in a log, and record the winners"},
+    {"compile", compile_main, "Compile the GPU kernels for the commands in a log"},
+    {"cache", cache_main, "Show or clear the cache"},
 };
 
 static void print_version(FILE *to, struct argp_state *state) {

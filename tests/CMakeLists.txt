@@ -59,6 +59,7 @@ file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.c)
 add_executable(faulty_kiln faulty_kiln.c ${cli_sources})
 target_link_libraries(faulty_kiln PRIVATE test_support)
 add_dependencies(test_command kiln_cli faulty_kiln)
+add_dependencies(test_driver kiln_cli faulty_kiln miopen_train)
 add_dependencies(test_examples conv decode train)
 
 if(NOT KILN_SANITIZE)

@@ -52,6 +52,17 @@ static kiln_status refusal(const kiln_plan_options *options) {
     return status;
 }
 
+static void without_a_compiler_only_compiled_candidates_count(void **state) {
+    (void)state;
+    assert_string_equal(found(OPTIONS(.effort = KILN_SHORTLIST), 8), "abc");
+    device->gpu.can_compile = false;
+    mock.uncompiled = "ab";
+    assert_string_equal(found(NULL, 8), "cd");
+    assert_int_equal(planned(OPTIONS(.effort = KILN_MEASURE)), 'c');
+    mock.uncompiled = "abcd";
+    assert_refused(refusal(NULL), KILN_COMPILE_FAILED, "mock syntax error");
+}
+
 static void estimating_ranks_without_building_or_running(void **state) {
     (void)state;
     assert_string_equal(found(NULL, 2), "ab");
@@ -171,6 +182,7 @@ static void bad_options_and_null_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(estimating_ranks_without_building_or_running),
+        TEST(without_a_compiler_only_compiled_candidates_count),
         TEST(a_choice_names_a_candidate_or_a_solver),
         TEST(the_reference_is_never_a_fallback),
         TEST(a_workspace_limit_is_honoured_to_the_byte),

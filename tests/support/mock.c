@@ -120,7 +120,8 @@ static const tile *tile_of(const kiln_plan *plan) { return (const tile *)plan->c
 
 static kiln_status gemm_build(kiln_plan *plan) {
     mock.builds++;
-    if (mock.compile_fails) return failure(KILN_COMPILE_FAILED, "mock syntax error");
+    if (mock.compile_fails || (mock.uncompiled && strchr(mock.uncompiled, tile_of(plan)->name)))
+        return failure(KILN_COMPILE_FAILED, "mock syntax error");
     if (!tile_of(plan)->form) return KILN_OK;
     plan->packed_bytes = kiln_tensor_bytes(&plan->problem->operands[CONV_W].tensor);
     snprintf(plan->packed_form, sizeof plan->packed_form, "%s", tile_of(plan)->form);

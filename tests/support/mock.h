@@ -9,6 +9,7 @@ typedef struct {
     atomic_int builds, runs, packs, compiles, loads, unloads;
     double clock;            /* the GPU's; only a run advances it */
     bool compile_fails;      /* with the sentence "mock syntax error" */
+    const char *uncompiled;  /* tiles of mock.gemm that fail so in any case; may be NULL */
     size_t binary_padding;   /* a binary is its source, and then this many zeros */
     const void *unreachable; /* an address that the GPU says it cannot reach */
 } mock_state;
