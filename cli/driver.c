@@ -86,7 +86,7 @@ static int fastest_first(const void *a, const void *b) {
 /* The candidate that a program would get, or all of them. */
 static size_t list_candidates(kiln_device *device, const settings *s, const command *c, const pass *p,
                               kiln_choice *choices) {
-    bool is_conv = c->operation == &conv_operation && !(p->flags & KILN_LIMIT_WORKSPACE);
+    bool is_conv = p->problem.conv.op >= KILN_CONV_FORWARD && p->problem.conv.op <= KILN_CONV_BACKWARD_WEIGHTS;
     kiln_plan_options how = {.size = sizeof how, .flags = p->flags, .choice = is_conv ? c->choice : NULL};
     size_t count;
     if (is_conv && c->find && !s->all) how.effort = KILN_MEASURE;

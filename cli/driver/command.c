@@ -49,6 +49,10 @@ static const flag *flag_named(const operation *o, const char *name) {
     return f;
 }
 
+bool flag_given(const command *c, const char *name) {
+    return c->given[flag_named(c->operation, name) - c->operation->flags];
+}
+
 const char *flag_text(command *c, const char *name) {
     const flag *f = flag_named(c->operation, name);
     assert(f->name);
@@ -149,6 +153,11 @@ static char *next_word(char **rest) {
     return word && (strchr("#|;&>", *word) || !strncmp(word, "2>", 2)) ? NULL : word;
 }
 
+/* Every command of AMD's driver has these, and none has an effect here. */
+static bool is_general(const char *word) {
+    return !strcmp(word, "--tuning_policy") || !strcmp(word, "--gpubuffer_check") || !strcmp(word, "--init_output_nan");
+}
+
 static void read_flags(command *c, char **rest) {
     for (char *word; !*c->error && (word = next_word(rest));) {
         char *value = NULL;
@@ -160,9 +169,9 @@ static void read_flags(command *c, char **rest) {
             while (f->name && strcmp(word, (char[]){'-', f->letter, 0}) != 0) f++;
         }
         if (!value) value = strtok_r(NULL, SEPARATORS, rest);
-        if (!f->name) command_fail(c, "%s has no flag \"%.60s\"", c->operation->name, word);
+        if (!f->name && !is_general(word)) command_fail(c, "%s has no flag \"%.60s\"", c->operation->name, word);
         else if (!value) command_fail(c, "%s has no value", word);
-        else c->given[f - c->operation->flags] = value;
+        else if (f->name) c->given[f - c->operation->flags] = value;
     }
 }
 

@@ -61,6 +61,7 @@ void command_check(command *c, kiln_status status);
 /* A zeroed pass. */
 pass *command_add(command *c, const char *name, uint64_t flags);
 
+bool flag_given(const command *c, const char *name);
 const char *flag_text(command *c, const char *name);
 int64_t flag_whole(command *c, const char *name, int64_t low, int64_t high);
 /* A whole number from 1 up. */

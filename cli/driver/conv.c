@@ -64,7 +64,7 @@ static void add_pass(command *c, const char *name, kiln_conv d, uint32_t op) {
 static void add_bias(command *c, const char *name, const kiln_tensor *y, uint32_t op) {
     kiln_bias d = {.size = sizeof d, .op = op, .y = *y, .bias = KILN_DENSE(y->type, y->shape[1])};
     if (op == KILN_BIAS_FORWARD) d.x = *y;
-    command_add(c, name, KILN_LIMIT_WORKSPACE)->problem.bias = d;
+    command_add(c, name, op == KILN_BIAS_FORWARD ? KILN_LIMIT_WORKSPACE : 0)->problem.bias = d;
 }
 
 static void translate(command *c) {

@@ -1,4 +1,4 @@
-/* MIOpenDriver activ, softmax, pool and bnorm. MIOpen's calls for these bring no workspace. */
+/* MIOpenDriver activ, softmax, pool and bnorm.   */
 #include "command.h"
 
 #include <string.h>
@@ -10,7 +10,10 @@ static int64_t wanted_passes(command *c) {
     return wanted ? wanted : FORWARD | BACKWARD;
 }
 
-static pass *add(command *c, const char *name) { return command_add(c, name, KILN_LIMIT_WORKSPACE); }
+/* libMIOpen lends its own workspace to all of these but the activations. */
+static pass *add(command *c, const char *name) {
+    return command_add(c, name, c->operation == &activ_operation ? KILN_LIMIT_WORKSPACE : 0);
+}
 
 /* A depth of 0 means that there is none. */
 static kiln_tensor images(command *c, int64_t depth) {
@@ -88,7 +91,8 @@ static const flag pool_flags[] = {
     {'u', "pool_stride_w", "1"}, {'o', "pad_d", "0"}, {'p', "pad_h", "0"}, {'q', "pad_w", "0"},
     {'z', "pad_mode", "default"}, {'M', "index_position", "0"}, {'I', "index_type", "miopenIndexUint8"},
     {'V', "verify", "1"}, {'D', "dinput"}, {'H', "doutput"}, {'r', "pad_val"}, {'i', "iter"}, {'t', "time"},
-    {'w', "wall"}, {'P', "print"}, {'j', "in_data"}, {'k', "out_data"}, {'l', "dump_root"}, {0}};
+    {'w', "wall"}, {'P', "print"}, {'j', "in_data"}, {'k', "out_data"}, {'l', "dump_root"},
+    {'n', "batchsize", "100"}, {'c', "in_channels", "3"}, {'d', "spatial_dim"}, {0}};
 /* clang-format on */
 
 /* Lengths such as 8x3x32x32, and after a comma a layout or the strides. */
@@ -104,9 +108,31 @@ static kiln_tensor tensor_flag(command *c, const char *name) {
     return t;
 }
 
+static int64_t size_or(command *c, const char *name, int64_t usual) {
+    return flag_given(c, name) ? flag_size(c, name) : usual;
+}
+
+/* Until 2022 the sizes came as -n, -c, -D, -H and -W, and many bug reports have them so. */
+static kiln_tensor pool_input(command *c) {
+    bool one_number = flag_given(c, "input") && !strchr(flag_text(c, "input"), 'x');
+    if (!one_number && !flag_given(c, "batchsize") && !flag_given(c, "in_channels")) return tensor_flag(c, "input");
+    int64_t n = flag_size(c, "batchsize"), channels = flag_size(c, "in_channels");
+    int64_t depth = size_or(c, "dinput", 0), h = size_or(c, "doutput", 32), w = size_or(c, "input", 32);
+    return depth ? KILN_DENSE(c->type, n, channels, depth, h, w) : KILN_DENSE(c->type, n, channels, h, w);
+}
+
+/* The padding that libMIOpen adds for a window that does not fit, and for an output whose size is rounded up. */
+static int64_t extra_padding(const kiln_pooling *d, int i) {
+    int64_t room = d->x.shape[i + 2] + 2 * d->pad[i] - d->window[i];
+    if (room < 0) return -room;
+    bool rounded_up = room % d->stride[i] && d->y.shape[i + 2] == room / d->stride[i] + 2;
+    return rounded_up ? d->stride[i] - room % d->stride[i] : 0;
+}
+
 static void translate_pool(command *c) {
     static const kiln_type index_types[] = {KILN_U8, KILN_U16, KILN_I32, KILN_I64};
-    kiln_pooling d = {.size = sizeof d, .x = tensor_flag(c, "input")};
+    kiln_pooling d = {.size = sizeof d, .x = pool_input(c)};
+    if (flag_given(c, "output")) d.y = tensor_flag(c, "output");
     d.mode = (uint32_t)flag_choice(c, "mode", "max|avg|avg_in");
     double places = 1, window = 1;
     for (int i = 0, axes = (int)d.x.rank - 2; i < axes; i++) {
@@ -114,12 +140,10 @@ static void translate_pool(command *c) {
         d.window[i] = axis_flag(c, "win", axis, 1);
         d.stride[i] = axis_flag(c, "pool_stride", axis, 1);
         d.pad[i] = padding_for(c, axis_flag(c, "pad", axis, 0), d.x.shape[i + 2], d.window[i], d.stride[i]);
-        if (d.window[i] - 2 * d.pad[i] > d.x.shape[i + 2])
-            d.pad_extra[i] = d.window[i] - 2 * d.pad[i] - d.x.shape[i + 2];
+        d.pad_extra[i] = extra_padding(&d, i);
         places *= (double)d.x.shape[i + 2], window *= (double)d.window[i];
     }
-    command_check(c, kiln_pooling_output(&d, &d.y));
-    if (*flag_text(c, "output")) d.y = tensor_flag(c, "output");
+    if (!d.y.type) command_check(c, kiln_pooling_output(&d, &d.y));
 
     /* AMD's log leaves the type of the indices out, so one that is too narrow is widened. */
     int width = flag_choice(c, "index_type", "miopenIndexUint8|miopenIndexUint16|miopenIndexUint32|miopenIndexUint64");
@@ -145,14 +169,14 @@ static const flag bnorm_flags[] = {
     {'W', "in_w", "32"}, {'L', "layout"}, {'m', "mode", "0"}, {'F', "forw", "0"}, {'b', "back", "0"},
     {'s', "save", "0"}, {'r', "run", "0"}, {'f', "activ_mode", "0"}, {'x', "activ_alpha", "1"},
     {'y', "activ_beta", "1"}, {'V', "verify", "1"}, {'A', "alpha"}, {'B', "beta"}, {'I', "inverse_variance"},
-    {'i', "iter"}, {'t', "time"}, {'w', "wall"}, {'P', "printconv"}, {0}};
+    {'i', "iter"}, {'t', "time"}, {'w', "wall"}, {'P', "printconv"}, {'M', "logged_mode"}, {0}};
 /* clang-format on */
 
 static void translate_bnorm(command *c) {
     enum { TRAINING = 1, INFERENCE = 2 };
     kiln_batch_norm d = {.size = sizeof d, .op = KILN_BATCH_NORM_TRAINING};
     d.x = d.y = laid_out(c, images(c, flag_whole(c, "in_d", 0, INT32_MAX)), flag_text(c, "layout"));
-    bool spatial = flag_whole(c, "mode", 0, 1);
+    bool spatial = flag_whole(c, flag_given(c, "logged_mode") ? "logged_mode" : "mode", 0, 1);
     int64_t shape[5] = {1, 1, 1, 1, 1};
     memcpy(shape + 1, d.x.shape + 1, (spatial ? 1 : d.x.rank - 1) * sizeof *shape);
     d.parameters = kiln_dense(c->parameters, d.x.rank, shape);

@@ -89,7 +89,8 @@ static miopenStatus_t run(norm_objects o, kiln_batch_norm *d, kiln_batch_norm_ar
     d->function = batch_norm_function(d->function);
     if (!args->scale) return bad_parameter("bnScale is NULL");
     if (!args->bias && (!d->dx.type || d->function.mode)) return bad_parameter("bnBias is NULL");
-    return job_run(h, &(job){.problem = d, .addresses = ADDRESSES(args->x, args->y, args->dy, args->dx)}, args);
+    return job_run(
+        h, &(job){.problem = d, .addresses = ADDRESSES(args->x, args->y, args->dy, args->dx), .borrows = true}, args);
 }
 
 static miopenStatus_t forward(norm_objects o, uint32_t op, const void *alpha, const void *beta,

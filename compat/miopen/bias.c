@@ -41,5 +41,5 @@ miopenStatus_t miopenConvolutionBackwardBias(miopenHandle_t handle, const void *
     TRY(bias_to_native(dbDesc, "dbDesc", &problem.y, &problem.bias));
     TRY(blend_read(alpha, beta, &scale));
     kiln_bias_args args = {.size = sizeof args, .alpha = &scale.alpha, .beta = &scale.beta, .dy = dy, .dbias = db};
-    return job_run(h, &(job){.problem = &problem, .addresses = ADDRESSES(dy, db)}, &args);
+    return job_run(h, &(job){.problem = &problem, .addresses = ADDRESSES(dy, db), .borrows = true}, &args);
 }

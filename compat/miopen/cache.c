@@ -25,13 +25,21 @@ struct cache {
 /* Every native description starts with its size. */
 static size_t size_of(const void *problem) { return *(const uint32_t *)problem; }
 
+static uint64_t mix(uint64_t hash, uint64_t word) { return ((hash << 23 | hash >> 41) ^ word) * 0x9e3779b97f4a7c15; }
+
+/* A description has about a hundred words, so four chains of multiplications run side by side. */
 static uint64_t hash_words(uint64_t hash, const void *data, size_t bytes) {
-    for (size_t at = 0; at + sizeof hash <= bytes; at += sizeof hash) {
-        uint64_t word;
-        memcpy(&word, (const char *)data + at, sizeof word);
-        hash = ((hash << 23 | hash >> 41) ^ word) * 0x9e3779b97f4a7c15;
+    uint64_t a = hash, b = 0, c = 0, d = 0, words[4];
+    const char *at = data, *end = at + bytes;
+    for (; at + sizeof words <= end; at += sizeof words) {
+        memcpy(words, at, sizeof words);
+        a = mix(a, words[0]), b = mix(b, words[1]), c = mix(c, words[2]), d = mix(d, words[3]);
     }
-    return hash;
+    for (; at + sizeof *words <= end; at += sizeof *words) {
+        memcpy(words, at, sizeof *words);
+        a = mix(a, *words);
+    }
+    return mix(mix(mix(mix(0, a), b), c), d);
 }
 
 static uint64_t hash_of(const void *problem, const cache_key *key) {

@@ -103,6 +103,13 @@ static void put_pooling(FILE *out, const kiln_pooling *d) {
     put(out, "-M", d->index_mode);
     put_list(out, " --input ", d->x.shape, d->x.rank);
     put_list(out, ",", d->x.stride, d->x.rank);
+    kiln_tensor usual;
+    kiln_pooling plain = *d;
+    memset(plain.pad_extra, 0, sizeof plain.pad_extra);
+    if (kiln_pooling_output(&plain, &usual) || memcmp(&usual, &d->y, sizeof usual) != 0) {
+        put_list(out, " --output ", d->y.shape, d->y.rank);
+        put_list(out, ",", d->y.stride, d->y.rank);
+    }
     PUT_AXES(out, d->x, d->window, "-Z", "-y", "-x");
     PUT_AXES(out, d->x, d->pad, "-o", "-p", "-q");
     PUT_AXES(out, d->x, d->stride, "-s", "-v", "-u");

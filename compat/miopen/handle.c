@@ -6,6 +6,7 @@
 static void release(void *object) {
     context *h = object;
     cache_destroy(h->cache);
+    scratch_destroy(h->scratch, h->device);
     kiln_event_destroy(h->device, h->start);
     kiln_event_destroy(h->device, h->stop);
     kiln_device_close(h->device);
@@ -19,7 +20,9 @@ static miopenStatus_t start(context *h) {
     TRY(from_kiln(kiln_device_describe(h->device, &info)));
     h->is_gpu = strcmp(info.name, "cpu") != 0;
     h->cache = cache_create();
-    return h->cache ? miopenStatusSuccess : failure(miopenStatusUnknownError, "out of host memory for a handle");
+    h->scratch = scratch_create();
+    return h->cache && h->scratch ? miopenStatusSuccess
+                                  : failure(miopenStatusUnknownError, "out of host memory for a handle");
 }
 
 miopenStatus_t miopenCreateWithStream(miopenHandle_t *handle, miopenAcceleratorQueue_t stream) {

@@ -3,11 +3,13 @@
 
 #include "cache.h"
 #include "object.h"
+#include "scratch.h"
 
 typedef struct {
     kiln_device *device;
     bool is_gpu;
     cache *cache;
+    scratch *scratch;
     miopenAcceleratorQueue_t stream;
     miopenAllocatorFunction allocator;
     miopenDeallocatorFunction deallocator;

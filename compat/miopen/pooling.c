@@ -203,7 +203,7 @@ static miopenStatus_t run(context *h, const pooling *p, bool indexed, blend b, k
         d->index_mode = p->index_mode == miopenPoolingWorkspaceIndexMask ? KILN_INDEX_IN_WINDOW : KILN_INDEX_IN_IMAGE;
     } else args.indices = NULL;
     args.size = sizeof args, args.alpha = &b.alpha, args.beta = &b.beta;
-    job j = {.problem = d, .addresses = ADDRESSES(args.x, args.y, args.indices, args.dy, args.dx)};
+    job j = {.problem = d, .addresses = ADDRESSES(args.x, args.y, args.indices, args.dy, args.dx), .borrows = true};
     return as_unknown(job_run(h, &j, &args));
 }
 

@@ -1,9 +1,10 @@
 #include "run.h"
 
 #include "command.h"
+#include <assert.h>
 #include <string.h>
 
-enum { GPU_ALIGNMENT = 16 };
+enum { GPU_ALIGNMENT = 16, MOST_ARGS_BYTES = 256 };
 
 /* What every family's native arguments start with. */
 typedef struct {
@@ -83,20 +84,46 @@ static kiln_status execute(context *h, const kiln_plan *plan, const void *args) 
     return status;
 }
 
+/* Gives false, with nothing queued, if the handle has no scratch to lend. */
+static bool execute_on_scratch(context *h, const kiln_plan *plan, const void *args, kiln_status *status) {
+    union {
+        args_head head;
+        char bytes[MOST_ARGS_BYTES];
+    } copy;
+    memcpy(&copy.head, args, sizeof copy.head);
+    assert(copy.head.size <= sizeof copy);
+    memcpy(&copy, args, copy.head.size);
+    copy.head.workspace = scratch_take(h->scratch, h->device, h->stream);
+    copy.head.workspace_bytes = SCRATCH_BYTES;
+    if (!copy.head.workspace) return false;
+    *status = execute(h, plan, &copy);
+    scratch_give_back(h->scratch);
+    return true;
+}
+
 miopenStatus_t job_run(context *h, const job *j, const void *args) {
     args_head head;
     memcpy(&head, args, sizeof head);
+    uint64_t given = head.workspace ? head.workspace_bytes : 0;
+    bool borrows = j->borrows && !given;
     const cache_value *held;
-    TRY(get_plan(h, j, head.workspace ? head.workspace_bytes : 0, &held));
+    TRY(get_plan(h, j, borrows ? SCRATCH_BYTES : given, &held));
     if (h->logs_commands) command_log(j, args); /* only now is the problem known to be sound */
-    miopenStatus_t status = from_kiln(execute(h, held->plan, args));
+    kiln_status status;
+    if (!borrows || !kiln_plan_workspace(held->plan)) status = execute(h, held->plan, args);
+    else if (!execute_on_scratch(h, held->plan, args, &status)) {
+        cache_release(held);
+        TRY(get_plan(h, j, 0, &held));
+        status = execute(h, held->plan, args);
+    }
+    miopenStatus_t result = from_kiln(status);
     cache_release(held);
-    return status;
+    return result;
 }
 
 miopenStatus_t job_prepare(context *h, const job *j, uint64_t workspace_bytes) {
     const cache_value *held;
-    TRY(get_plan(h, j, workspace_bytes, &held));
+    TRY(get_plan(h, j, j->borrows && !workspace_bytes ? SCRATCH_BYTES : workspace_bytes, &held));
     cache_release(held);
     return miopenStatusSuccess;
 }

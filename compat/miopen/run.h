@@ -8,6 +8,7 @@ typedef struct {
     uint64_t flags;               /* kiln_plan_flags that the caller's settings ask for */
     const kiln_choice *preferred; /* taken if it is on offer and fits the workspace; may be NULL */
     uintptr_t addresses; /* of all tensors, joined by ADDRESSES: they decide whether the plan may assume alignment */
+    bool borrows;        /* whether the handle's scratch stands in for a missing workspace */
 } job;
 
 uintptr_t join_addresses(const void *const *pointers, size_t count);
@@ -16,7 +17,7 @@ uintptr_t join_addresses(const void *const *pointers, size_t count);
 
 /* `args` are the native arguments. The plan makes do with whatever workspace they bring. */
 miopenStatus_t job_run(context *h, const job *j, const void *args);
-/* Only plans and compiles, so that a later run with this much workspace need not. */
+/* Only plans and compiles, so that a later run with this much workspace, or none for 0, need not. */
 miopenStatus_t job_prepare(context *h, const job *j, uint64_t workspace_bytes);
 
 /* Around the jobs of one call, so that the kernel time is their sum. job_end passes the status on. */

@@ -47,7 +47,8 @@ static miopenStatus_t run(miopenHandle_t handle, miopenSoftmaxAlgorithm_t algori
     d->size = sizeof *d, d->log = algorithm == MIOPEN_SOFTMAX_LOG;
     d->axes = mode == MIOPEN_SOFTMAX_MODE_CHANNEL ? 1 << 1 : (1u << d->y.rank) - 2;
     args.size = sizeof args, args.alpha = &b.alpha, args.beta = &b.beta;
-    return job_run(h, &(job){.problem = d, .addresses = ADDRESSES(args.x, args.y, args.dy, args.dx)}, &args);
+    return job_run(h, &(job){.problem = d, .addresses = ADDRESSES(args.x, args.y, args.dy, args.dx), .borrows = true},
+                   &args);
 }
 
 miopenStatus_t miopenSoftmaxForward_V2(miopenHandle_t handle, const void *alpha, miopenTensorDescriptor_t xDesc,

@@ -169,13 +169,39 @@ static void the_activation_forms_clamp_y_and_its_gradient(void **state) {
     assert_success(miopenDestroyActivationDescriptor(f));
 }
 
+/* A GPU splits these sums, for which the handle lends a workspace. There are more streams than it keeps one for. */
+static void long_sums_on_many_streams_stay_apart(void **state) {
+    (void)state;
+    enum { STREAMS = 6 };
+    hipStream_t streams[STREAMS];
+    array x[STREAMS], mean[STREAMS], spread[STREAMS], scale = pair(miopenFloat, 1, 1), bias = pair(miopenFloat, 0, 0);
+    double sums[STREAMS][2] = {0};
+    for (int i = 0; i < STREAMS; i++) {
+        assert_int_equal(hipStreamCreateWithFlags(&streams[i], hipStreamNonBlocking), hipSuccess);
+        x[i] = ARRAY(miopenFloat, LAST, i, 1, 2, 128, 256), mean[i] = pair(miopenFloat, 0, 0),
+        spread[i] = pair(miopenFloat, 0, 0);
+        float *values = read_values(x[i]);
+        for (int k = 0; k < x[i].count; k++) sums[i][k / (128 * 256)] += values[k] += (float)i;
+        write_values(x[i], values);
+    }
+    for (int i = 0; i < STREAMS; i++) {
+        assert_success(miopenSetStream(handle, streams[i]));
+        assert_success(miopenBatchNormalizationForwardTraining(handle, miopenBNSpatial, &one, &zero, BOTH(x[i]),
+                                                               BOTH(x[i]), BOTH(scale), bias.data, 0, NULL, NULL,
+                                                               EPSILON, mean[i].data, spread[i].data));
+    }
+    assert_int_equal(hipDeviceSynchronize(), hipSuccess);
+    for (int i = 0; i < STREAMS; i++) {
+        assert_values(mean[i], (float)(sums[i][0] / (128 * 256)), (float)(sums[i][1] / (128 * 256)));
+        assert_int_equal(hipStreamDestroy(streams[i]), hipSuccess);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(the_derived_descriptor_is_float),
-        TEST(training_saves_and_moves_the_statistics),
-        TEST(inference_reads_the_estimates_or_else_the_batch),
-        TEST(each_activation_has_its_own_statistics),
-        TEST(v2_keeps_float_statistics_beside_narrow_parameters),
+        TEST(long_sums_on_many_streams_stay_apart),          TEST(the_derived_descriptor_is_float),
+        TEST(training_saves_and_moves_the_statistics),       TEST(inference_reads_the_estimates_or_else_the_batch),
+        TEST(each_activation_has_its_own_statistics),        TEST(v2_keeps_float_statistics_beside_narrow_parameters),
         TEST(the_activation_forms_clamp_y_and_its_gradient),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

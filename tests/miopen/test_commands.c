@@ -38,12 +38,13 @@ static void finding_and_running_print_miopens_lines(void **state) {
 /* `printed` has KILN_LOG's line for the plan, and then the command. */
 static void assert_replays(const char *printed) {
     char problem[512], command[1024], replayed[4096] = {0};
-    const char *planned = strstr(printed, " for conv."), *line = strstr(printed, "MIOpenDriver");
+    const char *planned = strstr(printed, " for "), *line = strstr(printed, "MIOpenDriver");
     assert_true(planned && line);
-    snprintf(problem, sizeof problem, "%.*s\n", (int)(strstr(planned, " flags=") - planned), planned);
+    const char *flags = strstr(planned, " flags="), *end = strchr(planned, '\n');
+    snprintf(problem, sizeof problem, "%.*s\n", (int)((flags && flags < end ? flags : end) - planned), planned);
     snprintf(command, sizeof command,
-             "exec 2>&1; \"$(dirname \"$(readlink /proc/$PPID/exe)\")/kiln\" driver -d cpu %.*s -S 0",
-             (int)strcspn(line, "\n"), line);
+             "exec 2>&1; \"$(dirname \"$(readlink /proc/$PPID/exe)\")/kiln\" driver -d cpu %.*s %s",
+             (int)strcspn(line, "\n"), line, strstr(line, "Driver conv") ? "-S 0" : "");
     FILE *pipe = popen(command, "r");
     assert_true(fread(replayed, 1, sizeof replayed - 1, pipe) > 0);
     if (pclose(pipe) || !strstr(replayed, problem))
@@ -69,8 +70,24 @@ static void the_driver_plans_what_was_logged(void **state) {
     unsetenv("KILN_LOG");
 }
 
+static void pooling_that_rounds_up_is_logged_with_its_output(void **state) {
+    (void)state;
+    array x = ARRAY(miopenFloat, LAST, 0, 2, 3, 6, 4), y = ARRAY(miopenFloat, FIRST, 0, 2, 3, 3, 1);
+    miopenPoolingDescriptor_t p;
+    assert_success(miopenCreatePoolingDescriptor(&p));
+    assert_success(miopenSet2dPoolingDescriptor(p, miopenPoolingAverage, 3, 5, 0, 0, 2, 1));
+    restart_with("1");
+    setenv("KILN_LOG", "1", 1);
+    capture_stderr();
+    miopenPoolingForward(handle, p, &ONE, BOTH(x), &ZERO, BOTH(y), false, NULL, 0);
+    assert_replays(captured_stderr());
+    unsetenv("KILN_LOG");
+    assert_success(miopenDestroyPoolingDescriptor(p));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(finding_and_running_print_miopens_lines),
+    const struct CMUnitTest tests[] = {TEST(pooling_that_rounds_up_is_logged_with_its_output),
+                                       TEST(finding_and_running_print_miopens_lines),
                                        TEST(the_driver_plans_what_was_logged)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 /* From a chain to native calls. A convolution takes in the bias and the activation that follow it, and a batch norm
- * the activation. Whatever is left runs in place on the output, so no chain needs memory of its own. */
+ * the activation. Whatever is left runs in place on the output, so no chain needs a tensor of its own. */
 #include "fusion/fusion.h"
 
 #include "activation.h"
@@ -47,7 +47,8 @@ static kiln_function function_of(const chain *c, const fused_op *op) {
 static fused_step *add_step(chain *c, blend factors, uintptr_t operands) {
     fused_step *s = &c->steps->items[c->steps->count++];
     *s = (fused_step){.factors = factors};
-    s->job = (job){.problem = &s->problem, .addresses = operands | ADDRESSES(c->x_data, c->call->output_data)};
+    s->job = (job){
+        .problem = &s->problem, .addresses = operands | ADDRESSES(c->x_data, c->call->output_data), .borrows = true};
     return s;
 }
 
