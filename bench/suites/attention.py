@@ -170,7 +170,7 @@ def make(p: Problem, backward: bool, layout: str, device: torch.device, dtype: t
     settings = Settings(window=p.window, causal=_core.CAUSAL_LAST if p.causal else _core.NOT_CAUSAL)
 
     def gradients(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, d_o: Tensor) -> list[Tensor]:
-        return list(backward_pass(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, "d_o": d_o}, {}).values())
+        return list(backward_pass(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, "d_o": d_o})[:3])
 
     passes = [cache(partial(backend.forward, q, k, v, True)) for backend in backends]
     o, lse, *_ = first_that_works(passes)

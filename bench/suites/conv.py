@@ -9,8 +9,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kiln.torch._conv import Geometry, W, X, Y, output_shape, run_pass
-from kiln.torch._operation import Form, dense, empty
+from kiln import _core
+from kiln._shapes import Geometry, conv_shape, dense
+from kiln.torch._conv import W, X, Y, run_pass
+from kiln.torch._operation import Form, describe, empty
 from suite import Case, Row, Work
 
 PASSES = {"forward": Y, "data": X, "weights": W}
@@ -26,7 +28,7 @@ class Problem:
     def forms(self, device_type: str, dtype: torch.dtype, channels_last: bool) -> list[Form]:
         x = dense(dtype, (self.batch[device_type], *self.x), channels_last)
         w = dense(dtype, self.w, channels_last)
-        return [x, w, dense(dtype, output_shape(x, w, self.geometry), channels_last)]
+        return [x, w, dense(dtype, conv_shape(x[1], w[1], self.geometry), channels_last)]
 
 
 def peer(target: int, like: Form, g: Geometry, a: Tensor, b: Tensor) -> Tensor:
@@ -54,7 +56,7 @@ def make(problem: Problem, target: int, channels_last: bool, device: torch.devic
     theirs = partial(peer, target, like, g)
     return Work(
         inputs=[empty(form, device).uniform_(-1, 1) for form in forms],
-        kiln=lambda a, b: run_pass(a, b, None, target, like, g),
+        kiln=lambda a, b: run_pass(a, b, target, like, g),
         truth=theirs,
         peers=[theirs],
         flops=flops,
@@ -75,7 +77,8 @@ def cases(row: Row) -> Iterator[Case]:
     problem = Problem(
         {"cuda": row.number("gpu_batch"), "cpu": row.number("cpu_batch")}, (channels, *image), w, geometry
     )
-    problem.forms("cpu", torch.float32, False)  # kiln's own checks
+    forms = dict(zip("xwy", map(describe, problem.forms("cpu", torch.float32, False)), strict=True))
+    _core.conv_output_shape(_core.Problem(_core.CONV_FORWARD, **forms, **geometry._asdict()))  # kiln's own checks
     for name, target in PASSES.items():
         for layout in ("first", "last"):
             yield Case(row["group"], row["name"], name, layout, partial(make, problem, target, layout == "last"))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-from kiln.torch._conv import Geometry
+from kiln._shapes import Geometry
 
 
 class ConvCase(NamedTuple):

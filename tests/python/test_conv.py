@@ -8,7 +8,6 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 import kiln.torch
@@ -155,10 +154,9 @@ def test_forward_mode_is_refused(layer):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, inputs: make_fx(function)(*inputs)])
-def test_tracing_is_refused(layer, trace):
+def test_torchscript_is_refused(layer):
     with pytest.raises(NotImplementedError, match="cannot be traced"):
-        trace(lambda x, w: kiln.torch.conv2d(x, w, padding=1), layer[:2])
+        torch.jit.trace(lambda x, w: kiln.torch.conv2d(x, w, padding=1), layer[:2])
 
 
 def test_plans_are_reused_but_weights_are_read_afresh(layer, planned):

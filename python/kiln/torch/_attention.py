@@ -1,19 +1,26 @@
 """Attention and its gradients."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
 from .. import _core
-from ._operation import Form, Operation, autocast, cached, dense, describe, empty, form, is_recorded
+from .._shapes import causal_of, dense, rows_like
+from ._operation import Form, Operation, autocast, cached, describe, empty, form, is_recorded, new_seed
+from ._operator import Operator
 
 Causal = Literal["first", "last"] | None
 
-_CAUSAL = {None: _core.NOT_CAUSAL, "first": _core.CAUSAL_FIRST, "last": _core.CAUSAL_LAST}
+_INPUTS = "q", "k", "v", "mask", "bias", "sinks", "query_lengths", "key_lengths", "block_table"
+_NUMBERS = "seed", "offset", "descale_q", "descale_k", "descale_v"  # the arguments that a description lacks
+_FORWARD_NAMES = *_INPUTS, *_NUMBERS
+_BACKWARD_NAMES = *_FORWARD_NAMES, "o", "lse", "d_o"
 _DIFFERENTIABLE = "q", "k", "v", "bias", "sinks"
+_RUN = 8  # elements that keep 16-bit rows aligned
 
 
 class Settings(NamedTuple):
@@ -35,110 +42,108 @@ def present(**tensors: Tensor | None) -> Tensors:
     return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
 
-def rows_like(like: Form, dtype: torch.dtype, width: int) -> Form:
-    """The form without gaps of (batch, heads, rows, width), with the heads inside the rows if `like` has them so."""
-    _, shape, stride = like
-    if len(shape) != 4:
-        return dense(dtype, shape)  # kiln has a sentence for that
-    batch, heads, rows, _ = shape
-    if not 0 < stride[1] < stride[2]:
-        return dense(dtype, (batch, heads, rows, width))
-    outer, row, head, column = dense(dtype, (batch, rows, heads, width))[2]
-    return dtype, (batch, heads, rows, width), (outer, head, row, column)
+def _named(names: Sequence[str], tensors: Sequence[Tensor | None]) -> Tensors:
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
-def _operation(op: int, settings: Settings, forms: dict[str, Form]) -> Operation:
-    problem = _core.Problem(op, **settings._asdict(), **{name: describe(f) for name, f in forms.items()})
-    return Operation(problem, torch.backends.cuda.matmul if forms["q"][0] == torch.float32 else None)
-
-
-@cached
-def _forward_operation(
-    settings: Settings, dtype: torch.dtype | None, with_lse: bool, names: tuple[str, ...], *forms: Form
-) -> tuple[Operation, dict[str, Form]]:
-    given = dict(zip(names, forms, strict=True))
+def _result_forms(settings: tuple[Any, ...], given: dict[str, Form]) -> dict[str, Form | None]:
+    """The last two settings are o's type and whether lse is wanted, or backward whether dbias and dsinks are."""
     q, v = given["q"], given["v"]
-    results = {"o": rows_like(q, dtype or q[0], v[1][-1] if v[1] else 0)}
-    if with_lse:
-        results["lse"] = dense(torch.float32, q[1][:3])
-    return _operation(_core.ATTENTION_FORWARD, settings, given | results), results
+    if "d_o" not in given:
+        o = rows_like(q, settings[-2] or q[0], v[1][-1] if v[1] else 0)
+        return {"o": o, "lse": dense(torch.float32, q[1][:3]) if settings[-1] else None}
+    return {
+        "d" + name: rows_like(given[name], given[name][0], given[name][1][-1]) if wanted else None
+        for name, wanted in zip(_DIFFERENTIABLE, (True, True, True, *settings[-2:]), strict=True)
+    }
 
 
 @cached
-def _backward_operation(
-    settings: Settings, wanted: tuple[str, ...], names: tuple[str, ...], *forms: Form
-) -> tuple[Operation, dict[str, Form]]:
-    given = dict(zip(names, forms, strict=True))
-    results = {"d" + name: rows_like(given[name], given[name][0], given[name][1][-1]) for name in wanted}
-    return _operation(_core.ATTENTION_BACKWARD, settings, given | results), results
+def _operation(settings: tuple[Any, ...], names: tuple[str, ...], *forms: Form) -> tuple[Operation, dict[str, Any]]:
+    given = {name: f for name, f in zip(names, forms, strict=True) if name not in _NUMBERS}
+    results = _result_forms(settings, given)
+    op = _core.ATTENTION_BACKWARD if "d_o" in given else _core.ATTENTION_FORWARD
+    tensors = {name: describe(f) for name, f in (given | results).items()}
+    problem = _core.Problem(op, **Settings(*settings[:-2])._asdict(), **tensors)
+    return Operation(problem, torch.backends.cuda.matmul if given["q"][0] == torch.float32 else None), results
 
 
-def _run(operation: Operation, forms: dict[str, Form], tensors: Tensors, numbers: Tensors) -> Tensors:
-    device = tensors["q"].device
-    results = {name: empty(like, device) for name, like in forms.items()}
-    operation.run(device, {**tensors, **numbers, **results})
-    return results
+def _allocate(settings: tuple[Any, ...], *inputs: Any) -> tuple[Tensor | None, ...]:
+    forms = {name: form(tensor) for name, tensor in _named(_BACKWARD_NAMES, inputs).items()}
+    return tuple(like and empty(like, inputs[0].device) for like in _result_forms(settings, forms).values())
 
 
-def forward_pass(
-    settings: Settings, tensors: Tensors, numbers: Tensors, with_lse: bool, dtype: torch.dtype | None = None
-) -> Tensors:
-    """Gives o, and perhaps lse. `numbers` are the arguments that a description lacks: the seed and the scales."""
-    planned = _forward_operation(settings, dtype, with_lse, tuple(tensors), *map(form, tensors.values()))
-    return _run(*planned, tensors, numbers)
+def _compute(settings: tuple[Any, ...], *inputs: Any) -> tuple[Tensor | None, ...]:
+    tensors, device = _named(_BACKWARD_NAMES, inputs), inputs[0].device
+    operation, forms = _operation(settings, tuple(tensors), *map(form, tensors.values()))
+    results = {name: like and empty(like, device) for name, like in forms.items()}
+    operation.run(device, tensors | results)
+    return tuple(results.values())
 
 
-def backward_pass(
-    settings: Settings, tensors: Tensors, numbers: Tensors, wanted: tuple[str, ...] = ("q", "k", "v")
-) -> Tensors:
-    """Gives the gradients of the `wanted` tensors, from those of the forward pass, its results and d_o."""
-    return _run(*_backward_operation(settings, wanted, tuple(tensors), *map(form, tensors.values())), tensors, numbers)
+def _keep(ctx: Any, settings: tuple[Any, ...], inputs: list[Tensor | None], results: tuple[Tensor, Tensor]) -> None:
+    if results[1] is None:
+        raise ValueError("attention: the gradients need with_lse")
+    ctx.save_for_backward(*inputs, *results)
+    ctx.settings = Settings(*settings[:-2])
+    ctx.set_materialize_grads(False)
 
 
-class _Attention(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, settings: Settings, numbers: Tensors, dtype: torch.dtype | None, names: list[str], *inputs: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        results = forward_pass(settings, dict(zip(names, inputs, strict=True)), numbers, True, dtype)
-        ctx.save_for_backward(*inputs, *results.values(), *numbers.values())
-        ctx.facts = settings, names, list(numbers)
-        ctx.set_materialize_grads(False)
-        return results["o"], results["lse"]
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
-        if d_lse is not None:
-            raise NotImplementedError("attention: no gradient flows through lse; detach it")
-        settings, names, number_names = ctx.facts
-        gradients: Tensors = {}
-        if d_o is not None:
-            tensors = dict(zip([*names, "o", "lse", *number_names], ctx.saved_tensors, strict=True))
-            numbers = {name: tensors.pop(name) for name in number_names}
-            needed = {"q", "k", "v"} | {n for n, needs in zip(names, ctx.needs_input_grad[4:], strict=True) if needs}
-            wanted = tuple(name for name in _DIFFERENTIABLE if name in needed)
-            gradients = backward_pass(settings, tensors | {"d_o": d_o.to(tensors["q"].dtype)}, numbers, wanted)
-        return None, None, None, None, *(gradients.get("d" + name) for name in names)
+def _derive(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> list[Tensor | None]:
+    tensors = _named(_BACKWARD_NAMES, ctx.saved_tensors)
+    v, o = tensors["v"], tensors["o"]
+    tensors["d_o"] = d_o = (torch.zeros_like(o) if d_o is None else d_o).to(v.dtype)
+    if d_lse is not None:
+        # A score's gradient is p (d_o.v - d_o.o + d_lse). One more column of v, o and d_o brings in the last term.
+        unit = torch.eye(1, _RUN, dtype=o.dtype, device=o.device)
+        tensors["v"] = functional.pad(v, (0, _RUN))
+        tensors["o"] = torch.cat([o, -d_lse[..., None].to(o.dtype) * unit], -1)
+        tensors["d_o"] = torch.cat([d_o, unit.to(d_o.dtype).expand(*d_o.shape[:-1], -1)], -1)
+    needs = dict(zip(_FORWARD_NAMES, ctx.needs_input_grad, strict=False))
+    gradients = _named(_DIFFERENTIABLE, backward_pass(ctx.settings, tensors, needs["bias"], needs["sinks"]))
+    if d_lse is not None:
+        gradients["v"] = gradients["v"][..., :-_RUN]
+    return [gradients.get(name) for name in _FORWARD_NAMES]
 
 
-def _attend(
-    settings: Settings, tensors: Tensors, numbers: Tensors, with_lse: bool, dtype: torch.dtype | None = None
-) -> Tensors:
-    if not is_recorded(*tensors.values()):
-        return forward_pass(settings, tensors, numbers, with_lse, dtype)
-    if tensors["q"].element_size() == 1:
+def _schema(name: str, tensors: Sequence[str], last_settings: str, results: str) -> str:
+    listed = ", ".join(f"Tensor{'?' if tensor in _FORWARD_NAMES[3:] else ''} {tensor}" for tensor in tensors)
+    settings = "float scale, float softcap, int window, int causal, float dropout, int flags"
+    return f"{name}({listed}, {settings}, {last_settings}) -> ({results})"
+
+
+_FORWARD = Operator(
+    _schema("attention", _FORWARD_NAMES, "ScalarType? dtype, bool with_lse", "Tensor, Tensor?"),
+    _compute,
+    _allocate,
+    _keep,
+    _derive,
+)
+_BACKWARD = Operator(
+    _schema("attention_backward", _BACKWARD_NAMES, "bool dbias, bool dsinks", "Tensor, " * 3 + "Tensor?, Tensor?"),
+    _compute,
+    _allocate,
+)
+
+
+def backward_pass(settings: Settings, tensors: Tensors, dbias: bool = False, dsinks: bool = False) -> Any:
+    """The gradients of q, k, v, bias and sinks, from the tensors of the forward pass, its results and d_o."""
+    return _BACKWARD((*settings, dbias, dsinks), *[tensors.get(name) for name in _BACKWARD_NAMES])
+
+
+def _attend(settings: Settings, tensors: Tensors, with_lse: bool, dtype: torch.dtype | None = None) -> Any:
+    """o, and lse or None."""
+    recorded = is_recorded(*tensors.values())
+    if recorded and tensors["q"].element_size() == 1:
         raise NotImplementedError("attention: FP8 gradients need scales, which only the C API takes")
-    o, lse = _Attention.apply(settings, numbers, dtype, list(tensors), *tensors.values())
-    return {"o": o, "lse": lse}
+    return _FORWARD((*settings, dtype, with_lse or recorded), *[tensors.get(name) for name in _FORWARD_NAMES])
 
 
 def _seed_numbers(dropout: float, seed: Tensor | None, device: torch.device) -> Tensors:
-    """A new seed is drawn on the device, so that each replay of a captured graph drops other keys."""
     if not dropout:
         return {}
     if seed is None:
-        return {"seed": torch.empty(1, dtype=torch.int64, device=device).random_()}
+        return {"seed": new_seed(device)}
     if seed.dtype != torch.int64 or seed.shape != (2,):
         raise ValueError(f"attention: seed is {seed.dtype} {list(seed.shape)}, but must be two int64: seed and offset")
     return {"seed": seed[0], "offset": seed[1]}
@@ -182,8 +187,6 @@ def attention(  # type: ignore[misc]
     return_lse: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Attention over (batch, heads, rows, head size), with every option of kiln_attention. See docs/attention.md."""
-    if causal not in _CAUSAL:
-        raise ValueError(f'attention: causal is {causal!r}, but must be "first", "last" or None')
     if descales is None:
         q, k, v = autocast(q, k, v)
     flags = 0 if scale is None else _core.ATTENTION_SCALE_AS_GIVEN
@@ -195,9 +198,9 @@ def attention(  # type: ignore[misc]
             raise NotImplementedError("attention: there is no derivative with descales")
     tensors = present(q=q, k=k, v=v, mask=_four_axes(mask), bias=_four_axes(bias), sinks=sinks)
     tensors |= present(query_lengths=query_lengths, key_lengths=key_lengths, block_table=block_table)
-    settings = Settings(scale or 0, softcap, window, _CAUSAL[causal], dropout, flags)
-    results = _attend(settings, tensors, numbers, return_lse, out_dtype)
-    return (results["o"], results["lse"]) if return_lse else results["o"]
+    settings = Settings(scale or 0, softcap, window, causal_of(causal), dropout, flags)
+    results: tuple[Tensor, Tensor] = _attend(settings, tensors | numbers, return_lse, out_dtype)
+    return results if return_lse else results[0]
 
 
 # ---- torch.nn.functional's arguments ----
@@ -205,9 +208,12 @@ def attention(  # type: ignore[misc]
 
 def _with_one_batch_axis(tensors: Tensors, enable_gqa: bool) -> tuple[Tensors, tuple[int, ...]]:
     """Broadcasts as PyTorch does. Gives tensors of four axes, and the leading shape of the result."""
-    shapes = ", ".join(f"{name} {list(t.shape)}" for name, t in tensors.items())
+
+    def shapes() -> str:
+        return ", ".join(f"{name} {list(t.shape)}" for name, t in tensors.items())
+
     if min(tensors[name].dim() for name in "qkv") < (3 if enable_gqa else 2):
-        raise ValueError(f"attention: q, k and v need at least {3 if enable_gqa else 2} axes, but there are {shapes}")
+        raise ValueError(f"attention: q, k and v need at least {3 if enable_gqa else 2} axes, but there are {shapes()}")
     rank = max(tensors[name].dim() for name in "qkv")
     lifted = {name: t[(None,) * max(4 - t.dim(), 0)] for name, t in tensors.items()}
     q_heads, k_heads, v_heads = (lifted[name].shape[-3] for name in "qkv")
@@ -223,7 +229,7 @@ def _with_one_batch_axis(tensors: Tensors, enable_gqa: bool) -> tuple[Tensors, t
                 spread = spread.expand(*batch, heads, *t.shape[-2:])
             lifted[name] = spread.flatten(0, -4)
     except RuntimeError:
-        raise ValueError(f"attention: the leading axes do not broadcast among {shapes}") from None
+        raise ValueError(f"attention: the leading axes do not broadcast among {shapes()}") from None
     return lifted, (*batch, q_heads)[max(4 - rank, 0) :]
 
 
@@ -251,7 +257,8 @@ def scaled_dot_product_attention(
     q, k, v = query.shape, key.shape, value.shape
     ready = len(q) == len(k) == len(v) == 4 and q[0] == k[0] == v[0] and k[1] == v[1] and (enable_gqa or q[1] == k[1])
     if ready and (attn_mask is None or attn_mask.dim() == 4):
-        return _attend(settings, tensors, numbers, False)["o"]
+        o: Tensor = _attend(settings, tensors | numbers, False)[0]
+        return o
     tensors, leading = _with_one_batch_axis(tensors, enable_gqa)
-    o = _attend(settings, tensors, numbers, False)["o"]
+    o = _attend(settings, tensors | numbers, False)[0]
     return o.reshape(*leading, *o.shape[2:])

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from ._operation import Form, Operation, cached, dense, describe, form, is_recorded
+from .._shapes import dense
+from ._operation import Form, Operation, cached, describe, form
+from ._operator import Operator
 
 
 @cached
@@ -14,25 +16,29 @@ def _operation(dy: Form, dtype: torch.dtype) -> Operation:
     return Operation(_core.Problem(_core.BIAS_BACKWARD, y=describe(dy), bias=describe(dense(dtype, dy[1][1:2]))))
 
 
-def _sum_channels(dy: Tensor, dtype: torch.dtype) -> Tensor:
-    dbias = dy.new_empty(dy.shape[1], dtype=dtype)
-    _operation(form(dy), dtype).run(dy.device, {"dy": dy, "dbias": dbias})
+def _allocate(settings: tuple[torch.dtype], dy: Tensor) -> Tensor:
+    return dy.new_empty(dy.shape[1], dtype=settings[0])
+
+
+def _compute(settings: tuple[torch.dtype], dy: Tensor) -> Tensor:
+    dbias = _allocate(settings, dy)
+    _operation(form(dy), *settings).run(dy.device, {"dy": dy, "dbias": dbias})
     return dbias
 
 
-class _BiasGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, dy: Tensor, dtype: torch.dtype) -> Tensor:
-        ctx.dy = form(dy)
-        return _sum_channels(dy, dtype)
+def _keep(ctx: Any, _settings: object, tensors: list[Tensor], _dbias: Tensor) -> None:
+    ctx.dy = form(tensors[0])
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        dtype, shape, _ = ctx.dy
-        return gradient.to(dtype).reshape(shape[1], *[1] * (len(shape) - 2)).expand(shape), None
+
+def _derive(ctx: Any, gradient: Tensor) -> tuple[Tensor]:
+    dtype, shape, _ = ctx.dy
+    return (gradient.to(dtype).reshape(shape[1], *[1] * (len(shape) - 2)).expand(shape),)
+
+
+_BIAS_GRADIENT = Operator("bias_gradient(Tensor dy, ScalarType dtype) -> Tensor", _compute, _allocate, _keep, _derive)
 
 
 def bias_gradient(dy: Tensor, dtype: torch.dtype) -> Tensor:
     """Sums dy over every axis but its channels."""
-    compute = _BiasGradient.apply if is_recorded(dy) else _sum_channels
-    return compute(dy, dtype)
+    dbias: Tensor = _BIAS_GRADIENT((dtype,), dy)
+    return dbias

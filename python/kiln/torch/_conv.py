@@ -4,18 +4,19 @@ The sum of y * conv(x, w) is linear in each of x, w and y, and the three passes 
 one of those tensors from the other two. So the gradient of any pass is another pass, to any order.
 """
 
-import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _core
+from .._shapes import Geometry, Sizes, conv_shape, dense, geometry_of, is_channels_last
 from ._bias import bias_gradient
-from ._operation import Form, Operation, autocast, cached, dense, describe, empty, form, is_recorded
+from ._operation import Form, Operation, autocast, cached, describe, empty, form
+from ._operator import Operator
 
-Sizes = int | Sequence[int]
+Pass = tuple[Any, ...]
+"""The tensor to make (X, W or Y), its shape, whether it is channels-last, and the fields of a Geometry."""
 
 X, W, Y = range(3)
 # By the tensor that a pass makes: its op, and the names of its result and of its two operands.
@@ -26,146 +27,103 @@ _PASSES = {
 }
 
 
-class Geometry(NamedTuple):
-    """The settings of a kiln_conv."""
-
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
-    pad: tuple[int, ...]
-    pad_extra: tuple[int, ...] = ()
-    output_pad: tuple[int, ...] = ()
-    groups: int = 1
-    transposed: int = 0
-
-
-def _is_channels_last(tensor: Form) -> bool:
-    """Whether the strides rise in channels-last order, gaps or not. A tie goes to channels-first, as in PyTorch."""
-    _, shape, stride = tensor
-    covered = stride[1]
-    for axis in (1, *range(len(shape) - 1, 1, -1)):
-        if stride[axis] < covered:
-            return False
-        covered = stride[axis] * shape[axis]
-    return 0 < stride[1] < covered <= stride[0]
-
-
-def output_shape(x: Form, w: Form, geometry: Geometry) -> list[int]:
-    problem = _core.Problem(_core.CONV_FORWARD, x=describe(x), w=describe(w), **geometry._asdict())
-    return _core.conv_output_shape(problem)
-
-
 @cached
-def _operation(target: int, like: Form, a: Form, b: Form, bias: Form | None, g: Geometry) -> tuple[Operation, Form]:
-    result = dense(like[0], like[1], _is_channels_last(like))
+def _operation(settings: Pass, a: Form, b: Form, bias: Form | None) -> tuple[Operation, Form]:
+    target, shape, channels_last, *geometry = settings
+    result = dense(a[0], shape, channels_last)
     forms = [a, b]
     forms.insert(target, result)
     x, w, y = map(describe, forms)
-    problem = _core.Problem(_PASSES[target][0], x=x, w=w, y=y, bias=describe(bias), **g._asdict())
+    problem = _core.Problem(_PASSES[target][0], x=x, w=w, y=y, bias=describe(bias), **Geometry(*geometry)._asdict())
     precision = torch.backends.cudnn.conv if a[0] == torch.float32 else None  # type: ignore[attr-defined]
     return Operation(problem, precision), result
 
 
-def _compute(a: Tensor, b: Tensor, bias: Tensor | None, target: int, like: Form, geometry: Geometry) -> Tensor:
-    operation, result_form = _operation(target, like, form(a), form(b), None if bias is None else form(bias), geometry)
+def _allocate(settings: Pass, a: Tensor, _b: Tensor, _bias: Tensor | None) -> Tensor:
+    return empty(dense(a.dtype, *settings[1:3]), a.device)
+
+
+def _compute(settings: Pass, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    operation, result_form = _operation(settings, form(a), form(b), None if bias is None else form(bias))
     device = a.device
     result = empty(result_form, device)
-    _, result_name, a_name, b_name = _PASSES[target]
+    _, result_name, a_name, b_name = _PASSES[settings[0]]
     operation.run(device, {a_name: a, b_name: b, "bias": bias, result_name: result})
     return result
 
 
-class _Pass(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, settings: tuple[int, Form, Geometry]) -> Tensor:
-        needs_a, needs_b = ctx.needs_input_grad[:2]
-        ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
-        ctx.facts = settings, form(a), form(b), None if bias is None else bias.dtype
-        return _compute(a, b, bias, *settings)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (target, _, geometry), a_form, b_form, bias_type = ctx.facts
-        needs_a, needs_b, needs_bias, _ = ctx.needs_input_grad
-        tensors = list(ctx.saved_tensors)
-        tensors.insert(target, gradient)
-
-        def derive(slot: int, like: Form) -> Tensor:
-            first, second = tensors[:slot] + tensors[slot + 1 :]
-            return run_pass(first, second, None, slot, like, geometry)
-
-        return (
-            derive(W if target == X else X, a_form) if needs_a else None,
-            derive(W if target == Y else Y, b_form) if needs_b else None,
-            bias_gradient(gradient, bias_type) if needs_bias else None,
-            None,
-        )
+def _keep(ctx: Any, settings: Pass, tensors: list[Any], _result: Tensor) -> None:
+    a, b, bias = tensors
+    needs_a, needs_b = ctx.needs_input_grad[:2]
+    ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
+    ctx.facts = settings, form(a), form(b), None if bias is None else bias.dtype
 
 
-def run_pass(a: Tensor, b: Tensor, bias: Tensor | None, target: int, like: Form, geometry: Geometry) -> Tensor:
-    """Makes X, W or Y from the other two, given in that order. The result has the type, shape and layout of `like`."""
-    if is_recorded(a, b, bias):
-        result: Tensor = _Pass.apply(a, b, bias, (target, like, geometry))
-        return result
-    return _compute(a, b, bias, target, like, geometry)
+def _derive(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    (target, _, _, *geometry), a_form, b_form, bias_type = ctx.facts
+    needs_a, needs_b, needs_bias = ctx.needs_input_grad[:3]
+    tensors = list(ctx.saved_tensors)
+    tensors.insert(target, gradient)
+
+    def derive(slot: int, like: Form) -> Tensor:
+        first, second = tensors[:slot] + tensors[slot + 1 :]
+        return run_pass(first, second, slot, like, Geometry(*geometry))
+
+    return (
+        derive(W if target == X else X, a_form) if needs_a else None,
+        derive(W if target == Y else Y, b_form) if needs_b else None,
+        bias_gradient(gradient, bias_type) if needs_bias else None,
+    )
+
+
+_PASS = Operator(
+    "conv(Tensor a, Tensor b, Tensor? bias, int target, SymInt[] shape, bool channels_last, int[] stride, "
+    "int[] dilation, int[] pad, int[] pad_extra, int[] output_pad, int groups, int transposed) -> Tensor",
+    _compute,
+    _allocate,
+    _keep,
+    _derive,
+)
+
+
+def _gradient_pass(target: int, like: Form, geometry: Geometry) -> Pass:
+    return target, like[1], is_channels_last(like), *geometry
+
+
+def run_pass(a: Tensor, b: Tensor, target: int, like: Form, geometry: Geometry) -> Tensor:
+    """Makes X, W or Y from the other two, given in that order. The result has the shape and layout of `like`."""
+    result: Tensor = _PASS(_gradient_pass(target, like, geometry), a, b, None)
+    return result
 
 
 # ---- torch.nn.functional's arguments ----
 
 
-def _per_axis(name: str, value: Any, axes: int, least: int) -> tuple[int, ...]:
-    values = tuple(map(operator.index, value if isinstance(value, tuple) else (value,)))
-    if len(values) not in (1, axes):
-        raise ValueError(f"conv: {name} is {value}, but must be one number or {axes}")
-    if min(values) < least:
-        raise ValueError(f"conv: {name} is {value}, but must be at least {least}")
-    return values * (axes // len(values))
-
-
-def _named_padding(name: str, taps: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> list[int]:
-    """The padding of both ends together, for each axis."""
-    if name == "valid":
-        return [0] * len(stride)
-    if name != "same":
-        raise ValueError(f'conv: padding is "{name}", but the only names are "same" and "valid"')
-    if max(stride) > 1:
-        raise ValueError(f'conv: padding="same" needs a stride of 1, but it is {stride}')
-    return [max(size - 1, 0) * step for size, step in zip(taps, dilation, strict=True)]
-
-
-@cached
-def _resolve(x: Form, w: Form, axes: int, transposed: bool, *settings: Any) -> tuple[Form, Geometry]:
-    """The form of y and the geometry, for a call's arguments."""
-    stride, padding, output_padding, dilation, groups = settings
+def _forward_pass(x: Form, w: Form, axes: int, transposed: bool, *arguments: Any) -> Pass:
     if len(x[1]) != axes + 2:
         raise ValueError(f"conv: the input has shape {list(x[1])}, but needs {axes + 2} axes, or {axes + 1} unbatched")
     if len(w[1]) != axes + 2:
         raise ValueError(f"conv: the weight has shape {list(w[1])}, but needs {axes + 2} axes")
     if not x[0].is_floating_point:
         raise NotImplementedError(f"conv: the input is {x[0]}, but must be of a floating-point type")
-    stride, dilation = _per_axis("stride", stride, axes, 1), _per_axis("dilation", dilation, axes, 1)
-    if isinstance(padding, str) and not transposed:
-        totals = _named_padding(padding, w[1][2:], stride, dilation)
-    else:
-        totals = [2 * pad for pad in _per_axis("padding", padding, axes, 0)]
-    geometry = Geometry(
-        stride,
-        dilation,
-        pad=tuple(total // 2 for total in totals),
-        pad_extra=tuple(total % 2 for total in totals),
-        output_pad=_per_axis("output_padding", output_padding, axes, 0),
-        groups=_per_axis("groups", groups, 1, 1)[0],
-        transposed=int(transposed),
-    )
-    channels_last = axes > 1 and (_is_channels_last(x) or _is_channels_last(w))
-    return dense(x[0], output_shape(x, w, geometry), channels_last), geometry
+    geometry = geometry_of(w[1][2:], transposed, *arguments)
+    channels_last = axes > 1 and (is_channels_last(x) or is_channels_last(w))
+    return Y, conv_shape(x[1], w[1], geometry), channels_last, *geometry
 
 
-def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, axes: int, transposed: bool, *settings: object) -> Tensor:
+_known_forward_pass = cached(_forward_pass)
+
+
+def convolve(x: Tensor, w: Tensor, bias: Tensor | None, axes: int, transposed: bool, *arguments: object) -> Tensor:
+    """The arguments are stride, padding, output padding, dilation and groups."""
     if x.dim() == axes + 1:
-        return _convolve(x.unsqueeze(0), w, bias, axes, transposed, *settings).squeeze(0)
+        return convolve(x.unsqueeze(0), w, bias, axes, transposed, *arguments).squeeze(0)
     x, w, bias = autocast(x, w, bias)
-    hashable = [tuple(s) if isinstance(s, list) else s for s in settings]
-    return run_pass(x, w, bias, Y, *_resolve(form(x), form(w), axes, transposed, *hashable))
+    symbolic = torch.compiler.is_compiling() or type(x) is not Tensor
+    hashable = [tuple(s) if isinstance(s, list) else s for s in arguments]
+    settings = (_forward_pass if symbolic else _known_forward_pass)(form(x), form(w), axes, transposed, *hashable)
+    y: Tensor = _PASS(settings, x, w, bias)
+    return y
 
 
 def conv1d(
@@ -178,7 +136,7 @@ def conv1d(
     groups: int = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv1d."""
-    return _convolve(input, weight, bias, 1, False, stride, padding, 0, dilation, groups)
+    return convolve(input, weight, bias, 1, False, stride, padding, 0, dilation, groups)
 
 
 def conv2d(
@@ -191,7 +149,7 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv2d."""
-    return _convolve(input, weight, bias, 2, False, stride, padding, 0, dilation, groups)
+    return convolve(input, weight, bias, 2, False, stride, padding, 0, dilation, groups)
 
 
 def conv3d(
@@ -204,7 +162,7 @@ def conv3d(
     groups: int = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv3d."""
-    return _convolve(input, weight, bias, 3, False, stride, padding, 0, dilation, groups)
+    return convolve(input, weight, bias, 3, False, stride, padding, 0, dilation, groups)
 
 
 def conv_transpose1d(
@@ -218,7 +176,7 @@ def conv_transpose1d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv_transpose1d."""
-    return _convolve(input, weight, bias, 1, True, stride, padding, output_padding, dilation, groups)
+    return convolve(input, weight, bias, 1, True, stride, padding, output_padding, dilation, groups)
 
 
 def conv_transpose2d(
@@ -232,7 +190,7 @@ def conv_transpose2d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv_transpose2d."""
-    return _convolve(input, weight, bias, 2, True, stride, padding, output_padding, dilation, groups)
+    return convolve(input, weight, bias, 2, True, stride, padding, output_padding, dilation, groups)
 
 
 def conv_transpose3d(
@@ -246,4 +204,4 @@ def conv_transpose3d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv_transpose3d."""
-    return _convolve(input, weight, bias, 3, True, stride, padding, output_padding, dilation, groups)
+    return convolve(input, weight, bias, 3, True, stride, padding, output_padding, dilation, groups)

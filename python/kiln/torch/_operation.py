@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .. import _core
+from .. import _core, _devices
+from .._shapes import FormOf
 
-Form = tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]
-"""A tensor without its data: type, shape and strides."""
+Form = FormOf[torch.dtype]
 
 cached = functools.lru_cache(maxsize=4096)
 
 _GPU_ALIGNMENT = 16
-_FX_TRACER = torch._C._TorchDispatchModeKey.PROXY
+_FLOATS = torch.float32, torch.float16, torch.bfloat16
 _TYPES = {
     torch.float32: _core.F32,
     torch.float16: _core.F16,
@@ -39,15 +39,6 @@ _TYPES = {
 
 def form(tensor: Tensor) -> Form:
     return tensor.dtype, tensor.shape, tensor.stride()
-
-
-def dense(dtype: torch.dtype, shape: Sequence[int], channels_last: bool = False) -> Form:
-    """The form without gaps that is row-major, or has axis 1 innermost."""
-    stride, step = [0] * len(shape), 1
-    for axis in (1, *range(len(shape) - 1, 1, -1), 0) if channels_last else reversed(range(len(shape))):
-        stride[axis] = step
-        step *= max(shape[axis], 1)
-    return dtype, tuple(shape), tuple(stride)
 
 
 def empty(like: Form, device: torch.device) -> Tensor:
@@ -83,10 +74,18 @@ def is_recorded(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-@functools.cache
+def is_supported(tensor: Tensor) -> bool:
+    """Whether kiln computes in its type and on its device."""
+    return tensor.dtype in _FLOATS and (tensor.is_cuda or tensor.is_cpu or tensor.is_meta)
+
+
+def new_seed(device: torch.device) -> Tensor:
+    """Drawn on the device, so that it follows torch.manual_seed and changes from one replay of a graph to the next."""
+    return torch.randint(1 << 62, (1,), device=device)
+
+
 def open_device(device: torch.device) -> _core.Device:
-    """Devices stay open, because they own the loaded kernels that captured graphs refer to."""
-    return _core.Device(str(device))
+    return _devices.open_device(str(device))
 
 
 class Operation:
@@ -104,7 +103,7 @@ class Operation:
 
     def plan(self, device: torch.device, flags: int = 0) -> _core.Plan:
         flags |= self.flags(device)
-        benchmark = torch.backends.cudnn.benchmark
+        benchmark = torch._C._get_cudnn_benchmark()
         key = device, flags, benchmark, torch.get_num_threads()
         plan = self._plans.get(key)
         if plan is None:
@@ -123,8 +122,6 @@ class Operation:
     ) -> None:
         """Executes on the device's current stream. Tensors and other arguments go by their names in the C struct.
         `low_bits` has the bits of any device addresses that are among the others."""
-        if torch._C._is_tracing() or torch._C._get_dispatch_mode(_FX_TRACER) is not None:
-            raise NotImplementedError("kiln cannot be traced: the trace would allocate its result but never compute it")
         for name, tensor in tensors.items():
             if tensor is None:
                 continue
