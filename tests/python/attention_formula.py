@@ -47,7 +47,7 @@ def formula(q, k, v, *, causal=None, window=0, scale=None, softcap=0, dropout=0,
     p = z.masked_fill(empty, 0).softmax(-1).masked_fill(empty, 0)[..., :-1]
     if dropout:
         p = p * dropout_mask(p.shape, dropout, *tensors["seed"].tolist()) / (1 - dropout)
-    return p @ v, z.detach().logsumexp(-1)
+    return p @ v, z.logsumexp(-1)
 
 
 def widened(tensors):

@@ -314,10 +314,23 @@ def test_refusals(device, changes, error, words):
         attention(**{name: t.to(device) if torch.is_tensor(t) else t for name, t in problem.items()})
 
 
+@pytest.mark.parametrize("options", [[], ["softcap", "sinks", "bias", "dropout"]])
+def test_gradients_flow_through_lse(device, options):
+    def gradients(function, problem):
+        o, lse = function(**problem)
+        return torch.autograd.grad(o.sin().sum() + lse.sin().sum(), [t for t in problem.values() if is_leaf(t)])
+
+    def is_leaf(t):
+        return torch.is_tensor(t) and t.requires_grad
+
+    problem = random_problem(3, options, torch.float32, device)
+    got = gradients(lambda **named: attention(**named, return_lse=True), problem)
+    for gradient, wanted in zip(got, gradients(formula, widened(problem)), strict=True):
+        assert_close(gradient, wanted, TWO_PASSES)
+
+
 def test_missing_derivatives_are_refused():
     q, k, v = torch.randn(3, 1, 1, 4, 8, requires_grad=True)
-    with pytest.raises(NotImplementedError, match="through lse"):
-        attention(q, k, v, return_lse=True)[1].sum().backward()
     with pytest.raises(NotImplementedError, match="takes no block_table"):
         attention(q, k, v, block_table=zeros(1, 1, dtype=torch.int32)).sum().backward()
     with pytest.raises(NotImplementedError, match="merge has no derivative"):

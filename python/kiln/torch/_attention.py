@@ -131,12 +131,15 @@ def backward_pass(settings: Settings, tensors: Tensors, dbias: bool = False, dsi
     return _BACKWARD((*settings, dbias, dsinks), *[tensors.get(name) for name in _BACKWARD_NAMES])
 
 
-def _attend(settings: Settings, tensors: Tensors, with_lse: bool, dtype: torch.dtype | None = None) -> Any:
+def _attend(
+    settings: Settings, tensors: Tensors, with_lse: bool, dtype: torch.dtype | None = None
+) -> tuple[Tensor, Any]:
     """o, and lse or None."""
     recorded = is_recorded(*tensors.values())
     if recorded and tensors["q"].element_size() == 1:
         raise NotImplementedError("attention: FP8 gradients need scales, which only the C API takes")
-    return _FORWARD((*settings, dtype, with_lse or recorded), *[tensors.get(name) for name in _FORWARD_NAMES])
+    o, lse = _FORWARD((*settings, dtype, with_lse or recorded), *[tensors.get(name) for name in _FORWARD_NAMES])
+    return o, lse
 
 
 def _seed_numbers(dropout: float, seed: Tensor | None, device: torch.device) -> Tensors:
@@ -199,7 +202,7 @@ def attention(  # type: ignore[misc]
     tensors = present(q=q, k=k, v=v, mask=_four_axes(mask), bias=_four_axes(bias), sinks=sinks)
     tensors |= present(query_lengths=query_lengths, key_lengths=key_lengths, block_table=block_table)
     settings = Settings(scale or 0, softcap, window, causal_of(causal), dropout, flags)
-    results: tuple[Tensor, Tensor] = _attend(settings, tensors | numbers, return_lse, out_dtype)
+    results = _attend(settings, tensors | numbers, return_lse, out_dtype)
     return results if return_lse else results[0]
 
 
@@ -257,8 +260,7 @@ def scaled_dot_product_attention(
     q, k, v = query.shape, key.shape, value.shape
     ready = len(q) == len(k) == len(v) == 4 and q[0] == k[0] == v[0] and k[1] == v[1] and (enable_gqa or q[1] == k[1])
     if ready and (attn_mask is None or attn_mask.dim() == 4):
-        o: Tensor = _attend(settings, tensors | numbers, False)[0]
-        return o
+        return _attend(settings, tensors | numbers, False)[0]
     tensors, leading = _with_one_batch_axis(tensors, enable_gqa)
     o = _attend(settings, tensors | numbers, False)[0]
     return o.reshape(*leading, *o.shape[2:])

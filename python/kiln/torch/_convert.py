@@ -57,7 +57,7 @@ def convert(model: Model) -> Model:
     for module in model.modules():
         if isinstance(module, _OURS) or _obstacle(module) is not None:
             continue
-        cls = type(module)
+        cls: type = type(module)
         if parametrize.is_parametrized(module):
             # PyTorch expects the class with the parametrised attributes on top, and shares it between copies.
             module.__class__ = type(cls.__name__, (_converted_class(cls.__bases__[0]),), dict(vars(cls)))

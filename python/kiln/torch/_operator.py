@@ -65,7 +65,7 @@ class Operator:
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         self._node: Any = type(f"Kiln{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
-        self._record = super(torch.autograd.Function, self._node).apply  # without its detour for torch.func
+        self._record = vars(torch._C._FunctionBase)["apply"].__get__(None, self._node)  # without torch.func's detour
 
         _LIBRARY.impl(name, self._kernel(compute), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, self._kernel(self._with_autograd), "Autograd")
@@ -79,7 +79,7 @@ class Operator:
         return self._compute(settings, *tensors)
 
     def _dispatch(self, settings: tuple[Any, ...], *tensors: Any) -> Any:
-        if torch.jit.is_tracing():
+        if not torch.compiler.is_compiling() and torch._C._is_tracing():
             raise NotImplementedError("kiln cannot be traced by TorchScript; use torch.export or torch.compile")
         if self._has_list:
             return self._op(*tensors[: self._singles], list(tensors[self._singles :]), *settings)

@@ -33,7 +33,8 @@ def attend(
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     mask, bias = attention_mask, position_bias
     if mask is not None and mask.dtype != torch.bool:
-        mask, bias = None, mask if bias is None else mask + bias
+        bias = mask if bias is None else mask + bias
+        mask = None
     o = attention(
         query,
         key,
@@ -60,13 +61,18 @@ def _register(modelling: ModuleType) -> None:
 class _Waiter(importlib.abc.MetaPathFinder):
     """Importing transformers takes seconds, so kiln waits for the program to do it."""
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name != _MODELLING:
             return None
         sys.meta_path.remove(self)
         spec: Any = importlib.util.find_spec(name)
         execute = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: execute(module) or _register(module)
+
+        def execute_and_register(module: ModuleType) -> None:
+            execute(module)
+            _register(module)
+
+        spec.loader.exec_module = execute_and_register
         return spec  # type: ignore[no-any-return]
 
 
