@@ -85,7 +85,7 @@ miopenStatus_t miopenSetDropoutDescriptor(miopenDropoutDescriptor_t dropoutDesc,
 miopenStatus_t miopenGetDropoutDescriptor(miopenDropoutDescriptor_t dropoutDesc, miopenHandle_t handle, float *dropout,
                                           void **states, unsigned long long *seed, bool *use_mask, bool *state_evo,
                                           miopenRNGType_t *rng_mode) {
-    (void)handle;
+    UNREAD(context, handle);
     dropout_settings *d;
     TRY(dropout_find(dropoutDesc, &d));
     if (dropout) *dropout = d->probability;

@@ -23,3 +23,6 @@ void *object_find(const object_kind *kind, const void *token, const char *name);
     type *const variable = object_find(&type##_kind, token, name);                                                     \
     if (!(variable)) return miopenStatusBadParm
 #define OPEN(type, variable, token) OPEN_NAMED(type, variable, token, #token)
+/* For an argument that a call has no use for: it may be NULL, but otherwise must be sound. */
+#define UNREAD(type, token)                                                                                            \
+    TRY((token) && !object_find(&type##_kind, token, #token) ? miopenStatusBadParm : miopenStatusSuccess)

@@ -133,7 +133,8 @@ static void lay_out(tensor *t, const int *order) {
     }
 }
 
-static miopenStatus_t check_lengths(const void *lengths, int rank) {
+static miopenStatus_t check_lengths(miopenTensorDescriptor_t tensorDesc, const void *lengths, int rank) {
+    OPEN(tensor, t, tensorDesc);
     if (!lengths) return failure(miopenStatusInvalidValue, "the lengths are NULL");
     if (rank < 1) return failure(miopenStatusInvalidValue, "the rank is %d, but must be at least 1", rank);
     if (rank > KILN_MAX_RANK)
@@ -151,7 +152,7 @@ static miopenStatus_t set(miopenTensorDescriptor_t tensorDesc, const tensor *val
 
 miopenStatus_t miopenSetTensorDescriptorV2(miopenTensorDescriptor_t tensorDesc, miopenDataType_t dataType, int nbDims,
                                            const size_t *dimsA, const size_t *stridesA) {
-    TRY(check_lengths(dimsA, nbDims));
+    TRY(check_lengths(tensorDesc, dimsA, nbDims));
     tensor t = {.type = dataType, .rank = nbDims, .vector = 1};
     for (int i = 0; i < nbDims; i++) {
         t.length[i] = (int64_t)dimsA[i];
@@ -163,7 +164,7 @@ miopenStatus_t miopenSetTensorDescriptorV2(miopenTensorDescriptor_t tensorDesc, 
 
 miopenStatus_t miopenSetTensorDescriptor(miopenTensorDescriptor_t tensorDesc, miopenDataType_t dataType, int nbDims,
                                          const int *dimsA, const int *stridesA) {
-    TRY(check_lengths(dimsA, nbDims));
+    TRY(check_lengths(tensorDesc, dimsA, nbDims));
     size_t lengths[KILN_MAX_RANK], strides[KILN_MAX_RANK];
     for (int i = 0; i < nbDims; i++) {
         lengths[i] = (size_t)dimsA[i];
@@ -189,7 +190,7 @@ miopenStatus_t miopenSetNdTensorDescriptorWithLayout(miopenTensorDescriptor_t te
     if (lens && num_lens > 0 && num_lens != layouts[tensorLayout].rank)
         return bad_parameter("layout %d has %d axes, but there are %d lengths", (int)tensorLayout,
                              layouts[tensorLayout].rank, num_lens);
-    TRY(check_lengths(lens, num_lens));
+    TRY(check_lengths(tensorDesc, lens, num_lens));
     const int *order = layouts[tensorLayout].order;
     tensor t = {.type = dataType, .rank = num_lens, .vector = layouts[tensorLayout].vector};
     if (lens[1] % t.vector) return bad_parameter("%d channels do not split into vectors of %d", lens[1], t.vector);

@@ -163,14 +163,39 @@ static void code_objects_are_refused_clearly(void **state) {
     assert_non_null(strstr(captured_stderr(), "cannot load AMD code objects"));
     assert_int_equal(error, hipErrorNoBinaryForGpu);
     assert_int_equal(hipModuleGetFunction(&(hipFunction_t){0}, module, "add"), hipErrorInvalidHandle);
+    assert_int_equal(hipModuleGetGlobal(&(hipDeviceptr_t){0}, &(size_t){0}, module, "x"), hipErrorInvalidHandle);
+    assert_int_equal(hipModuleLaunchKernel(NULL, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL), hipErrorInvalidHandle);
+    assert_int_equal(hipModuleUnload(module), hipErrorInvalidHandle);
+    capture_stderr();
+    error = hipModuleLoadDataEx(&module, "\177ELF", 0, NULL, NULL);
+    assert_non_null(strstr(captured_stderr(), hipGetErrorString(hipErrorNoBinaryForGpu)));
+    assert_int_equal(error, hipErrorNoBinaryForGpu);
     assert_string_equal(hipGetErrorName((hipError_t)12345), "hipErrorUnknown");
+}
+
+static void versions_the_current_device_and_a_queued_fill(void **state) {
+    (void)state;
+    int runtime, driver, id = -1;
+    assert_hip(hipInit(0));
+    assert_hip(hipRuntimeGetVersion(&runtime));
+    assert_hip(hipDriverGetVersion(&driver));
+    assert_hip(hipGetDevice(&id));
+    assert_true(runtime / 10000000 == 6 && driver == runtime && id == 0);
+    array a = ARRAY(miopenInt8, FIRST, 0, 3);
+    fill(a, 1);
+    assert_hip(hipMemsetAsync(a.data, 7, 2, NULL));
+    assert_values(a, 7, 7, 1);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(copies_and_fills_stay_inside_their_memory), TEST(miopen_works_in_order_on_streams),
-        TEST(streams_and_events_know_themselves),        TEST(both_layouts_describe_the_device),
-        TEST(a_selected_device_is_the_default),          TEST(code_objects_are_refused_clearly),
+        TEST(copies_and_fills_stay_inside_their_memory),
+        TEST(miopen_works_in_order_on_streams),
+        TEST(streams_and_events_know_themselves),
+        TEST(both_layouts_describe_the_device),
+        TEST(a_selected_device_is_the_default),
+        TEST(code_objects_are_refused_clearly),
+        TEST(versions_the_current_device_and_a_queued_fill),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

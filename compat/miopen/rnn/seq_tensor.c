@@ -182,7 +182,8 @@ miopenStatus_t miopenRNNBackwardWeightsSeqTensor(miopenHandle_t handle, miopenRN
                                                  miopenSeqTensorDescriptor_t yDesc, const void *y, void *dw,
                                                  size_t weightSpaceSize, void *workSpace, size_t workSpaceNumBytes,
                                                  const void *reserveSpace, size_t reserveSpaceNumBytes) {
-    (void)hDesc, (void)hx, (void)y;
+    (void)hx, (void)y;
+    UNREAD(tensor, hDesc);
     kiln_rnn_args args = {0,      workSpace, workSpaceNumBytes, (void *)reserveSpace, reserveSpaceNumBytes,
                           .x = x, .dw = dw};
     return run_sequences(handle, rnnDesc, xDesc, yDesc,

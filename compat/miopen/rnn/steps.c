@@ -150,7 +150,9 @@ miopenStatus_t miopenRNNBackwardData(miopenHandle_t handle, miopenRNNDescriptor_
                                      const miopenTensorDescriptor_t *dxDesc, void *dx, miopenTensorDescriptor_t dhxDesc,
                                      void *dhx, miopenTensorDescriptor_t dcxDesc, void *dcx, void *workSpace,
                                      size_t workSpaceNumBytes, void *reserveSpace, size_t reserveSpaceNumBytes) {
-    (void)yDesc, (void)y, (void)hxDesc, (void)hx, (void)cxDesc, (void)cx;
+    (void)yDesc, (void)y, (void)hx, (void)cx;
+    UNREAD(tensor, hxDesc);
+    UNREAD(tensor, cxDesc);
     kiln_rnn_args args = {0,        workSpace,  workSpaceNumBytes, reserveSpace, reserveSpaceNumBytes, .w = w,
                           .dy = dy, .dhy = dhy, .dcy = dcy,        .dx = dx,     .dhx = dhx,           .dcx = dcx};
     return run_steps(handle, rnnDesc, sequenceLen, STEPS(dxDesc), STEPS(dyDesc), wDesc,
@@ -164,7 +166,8 @@ miopenStatus_t miopenRNNBackwardWeights(miopenHandle_t handle, miopenRNNDescript
                                         miopenTensorDescriptor_t dwDesc, void *dw, void *workSpace,
                                         size_t workSpaceNumBytes, const void *reserveSpace,
                                         size_t reserveSpaceNumBytes) {
-    (void)hxDesc, (void)hx, (void)yDesc, (void)y;
+    (void)hx, (void)yDesc, (void)y;
+    UNREAD(tensor, hxDesc);
     kiln_rnn_args args = {0,      workSpace, workSpaceNumBytes, (void *)reserveSpace, reserveSpaceNumBytes,
                           .x = x, .dw = dw};
     return run_steps(handle, rnnDesc, sequenceLen, STEPS(xDesc), (step_list){0}, dwDesc,

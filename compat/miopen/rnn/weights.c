@@ -167,27 +167,27 @@ miopenStatus_t miopenGetRNNLayerBiasOffset(miopenRNNDescriptor_t rnnDesc, int la
 miopenStatus_t miopenGetRNNLayerParam(miopenHandle_t handle, miopenRNNDescriptor_t rnnDesc, int layer,
                                       miopenTensorDescriptor_t xDesc, miopenTensorDescriptor_t wDesc, const void *w,
                                       int paramID, miopenTensorDescriptor_t paramDesc, void *layerParam) {
-    (void)wDesc;
+    UNREAD(tensor, wDesc);
     return get_block(handle, (request){rnnDesc, xDesc, layer, paramID, MATRIX, paramDesc}, w, layerParam);
 }
 
 miopenStatus_t miopenGetRNNLayerBias(miopenHandle_t handle, miopenRNNDescriptor_t rnnDesc, int layer,
                                      miopenTensorDescriptor_t xDesc, miopenTensorDescriptor_t wDesc, const void *w,
                                      int biasID, miopenTensorDescriptor_t biasDesc, void *layerBias) {
-    (void)wDesc;
+    UNREAD(tensor, wDesc);
     return get_block(handle, (request){rnnDesc, xDesc, layer, biasID, BIAS, biasDesc}, w, layerBias);
 }
 
 miopenStatus_t miopenSetRNNLayerParam(miopenHandle_t handle, miopenRNNDescriptor_t rnnDesc, int layer,
                                       miopenTensorDescriptor_t xDesc, miopenTensorDescriptor_t wDesc, void *w,
                                       int paramID, miopenTensorDescriptor_t paramDesc, const void *layerParam) {
-    (void)wDesc;
+    UNREAD(tensor, wDesc);
     return set_block(handle, (request){rnnDesc, xDesc, layer, paramID, MATRIX, paramDesc}, w, layerParam);
 }
 
 miopenStatus_t miopenSetRNNLayerBias(miopenHandle_t handle, miopenRNNDescriptor_t rnnDesc, int layer,
                                      miopenTensorDescriptor_t xDesc, miopenTensorDescriptor_t wDesc, void *w,
                                      int biasID, miopenTensorDescriptor_t biasDesc, const void *layerBias) {
-    (void)wDesc;
+    UNREAD(tensor, wDesc);
     return set_block(handle, (request){rnnDesc, xDesc, layer, biasID, BIAS, biasDesc}, w, layerBias);
 }

@@ -25,7 +25,7 @@ MIOPEN_EXPORT miopenStatus_t miopenRestoreDropoutDescriptor(miopenDropoutDescrip
                                                             miopenHandle_t handle, float dropout, void *states,
                                                             size_t stateSizeInBytes, unsigned long long seed,
                                                             bool use_mask, bool state_evo, miopenRNGType_t rng_mode);
-/* Any place may be NULL. */
+/* The handle and any place may be NULL. */
 MIOPEN_EXPORT miopenStatus_t miopenGetDropoutDescriptor(miopenDropoutDescriptor_t dropoutDesc, miopenHandle_t handle,
                                                         float *dropout, void **states, unsigned long long *seed,
                                                         bool *use_mask, bool *state_evo, miopenRNGType_t *rng_mode);
