@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -24,7 +27,12 @@ def _same_start(monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    """Tuning records from outside would change which solvers are tested."""
+    """Tuning records from outside would change which solvers are tested. Compiled kernels only save time."""
+    cache = tmp_path_factory.mktemp("cache")
+    if outside := os.environ.get("KILN_CACHE_DIR"):
+        kernels = Path(outside, "kernels").resolve()
+        kernels.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (cache / "kernels").symlink_to(kernels)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KILN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("KILN_CACHE_DIR", str(cache))
         yield
