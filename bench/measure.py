@@ -166,7 +166,7 @@ class Bench:
         error = _error(got, truth)
         if not error <= bound:
             raise WrongResultError(f"kiln's error is {error:.2g}, over the bound of {bound:.2g}")
-        right = [peer for peer, theirs in peers if _error(theirs, truth) <= PEER_SLACK * bound]
+        right = [peer for peer, theirs in peers if not work.comparable or _error(theirs, truth) <= PEER_SLACK * bound]
         if peers and not right:
             raise WrongResultError(f"the peer's error is {_error(peers[0][1], truth):.2g}, and kiln's {error:.2g}")
         return error, right

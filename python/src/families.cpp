@@ -31,6 +31,36 @@ const Family &family_of(uint32_t op) {
          ARGS(kiln_activation_args, FIELD(x), FIELD(y), FIELD(dy), FIELD(dx), SCALAR(alpha), SCALAR(beta))},
         {KILN_BIAS_FORWARD, PROBLEM(kiln_bias, FIELD(x), FIELD(y), FIELD(bias)),
          ARGS(kiln_bias_args, FIELD(x), FIELD(bias), FIELD(y), FIELD(dy), FIELD(dbias), SCALAR(alpha), SCALAR(beta))},
+        {KILN_SOFTMAX_FORWARD, PROBLEM(kiln_softmax, FIELD(axes), FIELD(log), FIELD(x), FIELD(y), FIELD(dy), FIELD(dx)),
+         ARGS(kiln_softmax_args, FIELD(x), FIELD(y), FIELD(dy), FIELD(dx), SCALAR(alpha), SCALAR(beta))},
+        {KILN_REDUCE, PROBLEM(kiln_reduce, FIELD(mode), FIELD(skip_nan), FIELD(x), FIELD(y), FIELD(indices)),
+         ARGS(kiln_reduce_args, FIELD(x), FIELD(y), FIELD(indices), SCALAR(alpha), SCALAR(beta))},
+        {KILN_ARITHMETIC_SET, PROBLEM(kiln_arithmetic, FIELD(a), FIELD(b), FIELD(y)),
+         ARGS(kiln_arithmetic_args, FIELD(a), FIELD(b), FIELD(y), FIELD(value), SCALAR(alpha), SCALAR(beta),
+              SCALAR(gamma))},
+        {KILN_DROPOUT_DRAW, PROBLEM(kiln_dropout, FIELD(x), FIELD(y), FIELD(mask)),
+         ARGS(kiln_dropout_args, FIELD(x), FIELD(y), FIELD(mask), FIELD(probability), FIELD(seed), FIELD(offset),
+              FIELD(device_seed))},
+        {KILN_BATCH_NORM_TRAINING,
+         PROBLEM(kiln_batch_norm, FIELD(x), FIELD(y), FIELD(dx), FIELD(parameters), FIELD(running_type),
+                 FIELD(saved_type), FIELD(function)),
+         ARGS(kiln_batch_norm_args, FIELD(epsilon), FIELD(momentum), FIELD(x), FIELD(y), FIELD(scale), FIELD(bias),
+              FIELD(running_mean), FIELD(running_variance), FIELD(saved_mean), FIELD(saved_inverse_deviation),
+              FIELD(dy), FIELD(dx), FIELD(dscale), FIELD(dbias), SCALAR(alpha), SCALAR(beta))},
+        {KILN_POOLING_FORWARD,
+         PROBLEM(kiln_pooling, FIELD(mode), FIELD(index_mode), FIELD(x), FIELD(y), FIELD(indices), FIELD(window),
+                 FIELD(stride), FIELD(dilation), FIELD(pad), FIELD(pad_extra), FIELD(round_up)),
+         ARGS(kiln_pooling_args, FIELD(x), FIELD(y), FIELD(indices), FIELD(dy), FIELD(dx), SCALAR(alpha),
+              SCALAR(beta))},
+        {KILN_LRN_FORWARD,
+         PROBLEM(kiln_lrn, FIELD(x), FIELD(y), FIELD(dx), FIELD(mode), FIELD(before), FIELD(after), FIELD(offset),
+                 FIELD(weight), FIELD(exponent)),
+         ARGS(kiln_lrn_args, FIELD(x), FIELD(y), FIELD(dy), FIELD(dx), SCALAR(alpha), SCALAR(beta))},
+        {KILN_CTC_LOSS,
+         PROBLEM(kiln_ctc, FIELD(input), FIELD(gradient), FIELD(blank), FIELD(x), FIELD(labels), FIELD(loss),
+                 FIELD(dx)),
+         ARGS(kiln_ctc_args, FIELD(x), FIELD(labels), FIELD(input_lengths), FIELD(label_lengths), FIELD(loss),
+              FIELD(dx))},
         {KILN_ATTENTION_FORWARD,
          PROBLEM(kiln_attention, ATTENTION_TENSORS, FIELD(scale), FIELD(softcap), FIELD(window), FIELD(causal),
                  FIELD(dropout), FIELD(flags)),
@@ -58,6 +88,13 @@ static std::vector<int64_t> conv_output_shape(const Problem &problem) {
     return {y.shape, y.shape + y.rank};
 }
 
+static std::vector<int64_t> pooling_output_shape(const Problem &problem) {
+    if (problem.family != &family_of(KILN_POOLING_FORWARD)) throw nb::value_error("the problem is no pooling");
+    kiln_tensor y;
+    check(kiln_pooling_output(reinterpret_cast<const kiln_pooling *>(problem.record.words.data()), &y));
+    return {y.shape, y.shape + y.rank};
+}
+
 static uint64_t rnn_reserve_bytes(const Problem &problem) {
     if (problem.family != &family_of(KILN_RNN_FORWARD)) throw nb::value_error("the problem is no recurrent network");
     kiln_rnn_sizes sizes = {sizeof sizes};
@@ -80,6 +117,20 @@ void bind_families(nb::module_ &m) {
     CONSTANT(GELU_TANH), CONSTANT(SILU), CONSTANT(TANH);
 
     CONSTANT(BIAS_FORWARD), CONSTANT(BIAS_BACKWARD);
+
+    CONSTANT(SOFTMAX_FORWARD), CONSTANT(SOFTMAX_BACKWARD), CONSTANT(DROPOUT_DRAW), CONSTANT(DROPOUT_APPLY);
+    CONSTANT(REDUCE), CONSTANT(REDUCE_SUM), CONSTANT(REDUCE_PRODUCT), CONSTANT(REDUCE_MIN), CONSTANT(REDUCE_MAX);
+    CONSTANT(REDUCE_ABS_MAX), CONSTANT(REDUCE_MEAN), CONSTANT(REDUCE_NORM1), CONSTANT(REDUCE_NORM2);
+    CONSTANT(ARITHMETIC_SET), CONSTANT(ARITHMETIC_TRANSFORM), CONSTANT(ARITHMETIC_ADD), CONSTANT(ARITHMETIC_MULTIPLY);
+    CONSTANT(ARITHMETIC_MIN), CONSTANT(ARITHMETIC_MAX);
+
+    CONSTANT(BATCH_NORM_TRAINING), CONSTANT(BATCH_NORM_INFERENCE), CONSTANT(BATCH_NORM_TRAINING_BACKWARD);
+    CONSTANT(BATCH_NORM_INFERENCE_BACKWARD), CONSTANT(LRN_FORWARD), CONSTANT(LRN_BACKWARD);
+    CONSTANT(LRN_ACROSS_CHANNELS), CONSTANT(LRN_WITHIN_CHANNEL), CONSTANT(CTC_LOSS), CONSTANT(CTC_LOGITS);
+    CONSTANT(CTC_LOG_PROBABILITIES), CONSTANT(CTC_PROBABILITIES), CONSTANT(POOLING_FORWARD), CONSTANT(POOLING_BACKWARD);
+    CONSTANT(POOL_MAX), CONSTANT(POOL_AVERAGE), CONSTANT(POOL_AVERAGE_PADDED), CONSTANT(POOL_SUM);
+    CONSTANT(INDEX_IN_WINDOW), CONSTANT(INDEX_IN_IMAGE), CONSTANT(U8), CONSTANT(U16);
+    m.def("pooling_output_shape", pooling_output_shape);
 
     CONSTANT(ATTENTION_FORWARD), CONSTANT(ATTENTION_BACKWARD), CONSTANT(ATTENTION_MERGE), CONSTANT(GQA);
     CONSTANT(GQA_SOFTMAX), CONSTANT(NOT_CAUSAL), CONSTANT(CAUSAL_FIRST), CONSTANT(CAUSAL_LAST);

@@ -11,6 +11,7 @@ BOUNDS = {torch.float64: 1e-13, torch.float32: 1e-5, torch.float16: 1e-3, torch.
 CPU = torch.device("cpu")
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+floats = st.sampled_from([torch.float32, torch.float16, torch.bfloat16])
 # Numbers that a float holds exactly, since kiln's scalars are floats.
 scalars = st.sampled_from([1.0, 0.0, -0.5, 1.75])
 

@@ -34,6 +34,8 @@ _TYPES = {
     torch.float8_e5m2fnuz: _core.F8_E5M2_FNUZ,
     torch.bool: _core.BOOL,
     torch.int64: _core.I64,
+    torch.uint8: _core.U8,
+    torch.uint16: _core.U16,
 }
 
 
@@ -43,6 +45,17 @@ def form(tensor: Tensor) -> Form:
 
 def empty(like: Form, device: torch.device) -> Tensor:
     return torch.empty_strided(like[1], like[2], dtype=like[0], device=device)
+
+
+def axes_of(dim: int | Sequence[int], rank: int) -> tuple[int, ...]:
+    """PyTorch's `dim`, counted from the front."""
+    dims = [dim] if isinstance(dim, int) else dim
+    if not all(-rank <= d < rank for d in dims):
+        raise IndexError(f"dim is {dim}, but the tensor has {rank} axes")
+    axes = tuple(sorted({d % rank for d in dims}))
+    if len(axes) < len(dims):
+        raise ValueError(f"dim is {dim}, which names an axis twice")
+    return axes
 
 
 def describe(tensor: Form | None) -> tuple[int, tuple[int, ...], tuple[int, ...]] | None:

@@ -1,4 +1,4 @@
-/* A reducer's terms and joins on flat arrays. */
+/* A reducer's terms and joins on flat arrays. As much memory as x has is asked for from `ahead` on. */
 #pragma once
 
 #include "blocks/cpu/vec.h"
@@ -11,7 +11,7 @@ INLINE vec vec_signed_term(u32 term, vec x) {
 }
 
 /* tallies[i] = join(tallies[i], term(x[i])) */
-void FN(join_elements)(reducer r, float *tallies, const float *x, i64 count);
+void FN(join_elements)(reducer r, float *tallies, const float *x, uintptr_t ahead, i64 count);
 /* tallies[i] = join(tallies[i], all the terms of row i) */
-void FN(join_rows)(reducer r, float *tallies, const float *x, i64 rows, i64 columns);
+void FN(join_rows)(reducer r, float *tallies, const float *x, uintptr_t ahead, i64 rows, i64 columns);
 void FN(join_clear)(reducer r, float *tallies, i64 count);

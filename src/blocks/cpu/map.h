@@ -18,11 +18,8 @@ void FN(map_run_made)(const problem *p, const walk *w, const call *c, patch_sour
 void FN(map_patch)(const walk *w, const patch *p, int out, const call *c, map_formula *formula, const void *context,
                    const float *const *in);
 
-/* The next patch of a dense tensor is on its way while this one is worked on. Left alone, the processor stops fetching
- * at each page's end, and whenever a formula is long. Any address will do, as a prefetch cannot fault. */
-INLINE void prefetch_ahead(const float *at) {
-    __builtin_prefetch((const void *)((uintptr_t)at + sizeof(patch_buffer)), 0, 2);
-}
+/* The next patch of a dense tensor is on its way while this one is worked on. */
+INLINE void prefetch_ahead(const float *at) { prefetch_address((uintptr_t)at + sizeof(patch_buffer)); }
 
 /* The body of a map_formula, from an INLINE formula over one vector of each input. */
 INLINE void map_vectors(vec (*formula)(const void *context, const vec *in), const void *context, int inputs, float *out,

@@ -21,14 +21,16 @@ INLINE vec blended(const void *factors, const vec *in) {
 
 void FN(map_patch)(const walk *w, const patch *p, int out, const call *c, map_formula *formula, const void *context,
                    const float *const *in) {
-    i64 count = p->columns * p->rows;
     patch_buffer result;
-    float *plain = patch_is_plain(w, p, out) ? (float *)c->data[out] + p->offset[out] : NULL;
-    bool direct = plain && c->alpha == 1 && c->beta == 0;
-    formula(context, direct ? plain : result.at, in, count);
-    if (plain && c->beta != 0)
-        map_vectors(blended, (const float[]){c->alpha, c->beta}, 2, plain, (const float *[]){result.at, plain}, count);
-    else if (!direct) FN(patch_blend)(w, p, out, c->data[out], result.at, c->alpha, c->beta);
+    float *target = patch_target(w, p, out, c, &result);
+    formula(context, target, in, patch_elements(p));
+    if (target != result.at) return;
+    if (c->beta != 0 && patch_is_plain(w, p, out)) {
+        float *plain = (float *)c->data[out] + p->offset[out];
+        map_vectors(blended, (const float[]){c->alpha, c->beta}, 2, plain, (const float *[]){result.at, plain}, patch_elements(p));
+    } else {
+        FN(patch_blend)(w, p, out, c, result.at);
+    }
 }
 
 static void run_patches(const job *j, i64 first, i64 end) {
@@ -54,7 +56,7 @@ void FN(map_run)(const problem *p, const walk *w, const call *c, map_formula *fo
 
 void FN(map_run_made)(const problem *p, const walk *w, const call *c, patch_source *make, map_formula *formula,
                       const void *context) {
-    job j = {FN(patch_grid_of)(w), c, make, formula, context};
+    job j = {FN(patch_grid_of)(w, PATCH_ELEMENTS), c, make, formula, context};
     i64 patches = FN(patch_count)(&j.grid, ~0u);
     int shares = (int)min_of(p->threads, walk_elements(w) / ELEMENTS_PER_THREAD);
     if (shares <= 1) {

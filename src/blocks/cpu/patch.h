@@ -28,13 +28,15 @@ typedef struct {
 /* Gives a patch's array, in the buffer or anywhere else. */
 typedef const float *patch_source(const void *context, const patch *p, patch_buffer *buffer);
 
-/* Unless an input is crossed, a patch is whole rows or a piece of one row. */
-patch_grid FN(patch_grid_of)(const walk *w);
+/* A patch has up to `widest` columns, or fewer if an input is crossed, and as many rows as then fit. */
+patch_grid FN(patch_grid_of)(const walk *w, i64 widest);
 
 /* Patches are numbered along the axes that have a bit in `axes`, the innermost fastest. */
 i64 FN(patch_count)(const patch_grid *g, u32 axes);
 /* The `index`-th along those axes and the `other_index`-th along the rest. */
 patch FN(patch_at)(const patch_grid *g, u32 axes, i64 index, i64 other_index);
+
+static inline i64 patch_elements(const patch *p) { return p->columns * p->rows; }
 
 /* True if the operand's own memory is the array, row after row. */
 static inline bool patch_is_plain(const walk *w, const patch *p, int which) {
@@ -44,6 +46,30 @@ static inline bool patch_is_plain(const walk *w, const patch *p, int which) {
 
 /* Gives the array: in `data` if it is plain there, or else in the buffer. */
 const float *FN(patch_load)(const walk *w, const patch *p, int which, const void *data, patch_buffer *buffer);
-void FN(patch_store)(const walk *w, const patch *p, int which, void *data, const float *values);
-/* data = alpha values + beta data. Spoils the values. */
-void FN(patch_blend)(const walk *w, const patch *p, int which, void *data, float *values, float alpha, float beta);
+
+/* Where to make an output's array: in its own memory if nothing more need be done, or else in the buffer. */
+static inline float *patch_target(const walk *w, const patch *p, int which, const call *c, patch_buffer *buffer) {
+    bool direct = patch_is_plain(w, p, which) && c->alpha == 1 && c->beta == 0;
+    return direct ? (float *)c->data[which] + p->offset[which] : buffer->at;
+}
+
+/* output = alpha values + beta output. Spoils the values. */
+void FN(patch_blend)(const walk *w, const patch *p, int which, const call *c, float *values);
+
+/* ---- Asking for memory early. Left alone, the processor stops fetching at the end of each page, and whenever a loop
+ * works on what is in the cache. Any address will do, as a prefetch cannot fault. ---- */
+
+typedef struct {
+    uintptr_t start;
+    i64 column_bytes, row_bytes;
+} patch_place;
+
+static inline patch_place patch_place_of(const walk *w, const patch *p, int which, const void *data) {
+    i64 bytes = type_bytes(w->type[which]);
+    return (patch_place){(uintptr_t)data + (uintptr_t)(p->offset[which] * bytes), w->axis[0].stride[which] * bytes,
+                         w->axis[1].stride[which] * bytes};
+}
+
+static inline void prefetch_address(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr): it may pass the tensor */
+}

@@ -6,9 +6,8 @@
 /* With a crossed input both sides of a patch are runs of memory, so it is near to square. */
 enum { CROSSED_COLUMNS = 32 };
 
-patch_grid FN(patch_grid_of)(const walk *w) {
-    i64 widest =
-        w->crossed ? max_of(CROSSED_COLUMNS, PATCH_ELEMENTS / w->axis[1].size / LANES * LANES) : PATCH_ELEMENTS;
+patch_grid FN(patch_grid_of)(const walk *w, i64 widest) {
+    if (w->crossed) widest = max_of(CROSSED_COLUMNS, PATCH_ELEMENTS / w->axis[1].size / LANES * LANES);
     i64 columns = max_of(min_of(w->axis[0].size, widest), 1), rows = PATCH_ELEMENTS / columns;
     if (rows > LANES && rows < w->axis[1].size) rows -= rows % LANES;
     patch_grid g = {.walk = w};
@@ -31,7 +30,8 @@ patch FN(patch_at)(const patch_grid *g, u32 axes, i64 index, i64 other_index) {
     for (int i = 0; i < g->walk->rank; i++) {
         const walk_axis *a = &g->walk->axis[i];
         i64 *rest = axes >> i & 1 ? &index : &other_index, first = 0;
-        if (g->count[i] > 1) first = *rest % g->count[i] * g->extent[i], *rest /= g->count[i];
+        if (*rest < g->count[i]) first = *rest * g->extent[i], *rest = 0; /* spares a slow division */
+        else if (g->count[i] > 1) first = *rest % g->count[i] * g->extent[i], *rest /= g->count[i];
         if (i < 2) *(i ? &p.rows : &p.columns) = min_of(g->extent[i], a->size - first);
         for (int k = 0; k < WALK_OPERANDS; k++) p.offset[k] += first * a->stride[k];
     }
@@ -52,12 +52,7 @@ const float *FN(patch_load)(const walk *w, const patch *p, int which, const void
     return buffer->at;
 }
 
-void FN(patch_store)(const walk *w, const patch *p, int which, void *data, const float *values) {
+void FN(patch_blend)(const walk *w, const patch *p, int which, const call *c, float *values) {
     box b = box_of(w, p, which);
-    FN(box_store)(values, data, &b);
-}
-
-void FN(patch_blend)(const walk *w, const patch *p, int which, void *data, float *values, float alpha, float beta) {
-    box b = box_of(w, p, which);
-    FN(box_blend)(values, p->columns * p->rows, data, &b, alpha, beta);
+    FN(box_blend)(values, patch_elements(p), c->data[which], &b, c->alpha, c->beta);
 }

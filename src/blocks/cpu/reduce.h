@@ -19,20 +19,23 @@ typedef struct {
     int threads;   /* that are to share this group; 1 if each has groups of its own */
     patch first;   /* of its patches */
     patch results; /* the same, but one element long on a summed axis */
+    patch next;    /* the first of the next group */
 } reduce_group;
 
-void FN(reduce_each_group)(const problem *p, const walk *w, void (*visit)(const reduce_group *g, const void *context),
-                           const void *context);
+/* Unless `held` is 0, patches are made narrower and higher if that brings a group nearer to so many of them. */
+void FN(reduce_each_group)(const problem *p, const walk *w, i64 held,
+                           void (*visit)(const reduce_group *g, const void *context), const void *context);
 
 static inline patch reduce_patch(const reduce_group *g, i64 i) {
     return i ? FN(patch_at)(g->grid, g->kept, g->index, i) : g->first;
 }
 
+static inline patch reduce_patch_after(const reduce_group *g, i64 i) {
+    return i + 1 < g->patches ? reduce_patch(g, i + 1) : g->next;
+}
+
 /* The source gives the `i`-th patch of the group, and may be called by several threads at once. */
 typedef const float *reduce_source(const void *context, i64 i, const patch *p, patch_buffer *buffer);
 
-/* Joins the terms, and leaves the array of g->results. `positions` is NULL unless the walk locates. */
-void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context, float *results,
-                           u32 *positions);
-/* Gives an array for the group's patches in which each element has its own result. */
-const float *FN(reduce_spread)(const reduce_group *g, const float *results, patch_buffer *buffer);
+/* Joins the terms, and leaves the array of g->results. */
+void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context, float *results);

@@ -1,16 +1,17 @@
-/* Patch: up to 2048 elements (patch.h). A pile is up to 32 patches of one group.
+/* Patch: up to 2048 elements (patch.h). A pile is up to 64 patches of one group.
  * Flow:  long rows of terms are joined where they lie. Otherwise a pile's patches are joined element by element, and
  *        that array is folded along whichever of its two axes are summed. Piles are then joined in double.
  * Why:   the input is read in long runs whichever axis is innermost, and no f32 sum has more than a few dozen terms.
  *        If groups are too few for the threads they are cut into parts, whose totals join in a fixed order. */
 #include "blocks/cpu/reduce.h"
 
-#include "blocks/cpu/box.h"
 #include "blocks/cpu/join.h"
 #include "blocks/cpu/map.h"
 #include <math.h>
 
-enum { PILE_PATCHES = 32, LONG_ROW = 16 * LANES };
+enum { PILE_PATCHES = 64, LONG_ROW = 16 * LANES, NARROWEST = 128 };
+/* Sharing a group costs the threads a meeting, which lasts about as long as so many patches. */
+enum { MEETING_PATCHES = 24 };
 
 typedef struct {
     const reduce_group *group;
@@ -18,6 +19,7 @@ typedef struct {
     reduce_source *source;
     const void *context;
     bool locates;
+    const void *input; /* if not NULL, the source reads this operand, and its next patch is asked for early */
 } job;
 
 /* With positions, a result is a key from key_of. */
@@ -26,40 +28,33 @@ typedef union {
     u64 key;
 } total;
 
-static i64 elements_of(const patch *p) { return p->columns * p->rows; }
-
 /* Joins the last half of the rows to the first until `most` are left. */
 static void fold_rows(reducer r, float *pile, i64 rows, i64 columns, i64 most) {
     for (; rows > most; rows -= rows / 2)
-        FN(join_elements)(r, pile, pile + (rows - rows / 2) * columns, rows / 2 * columns);
+        FN(join_elements)(r, pile, pile + (rows - rows / 2) * columns, (uintptr_t)pile, rows / 2 * columns);
 }
 
 static void join_pile(const job *j, i64 first, i64 end, float *results) {
     const reduce_group *g = j->group;
     reducer r = j->reducer, again = {TERM_PLAIN, r.join};
-    i64 rows = g->results.rows, count = elements_of(&g->first);
+    i64 rows = g->results.rows, count = patch_elements(&g->first);
     bool along = !(g->kept & 1), direct = along && (count >= rows * LONG_ROW || end - first == 1);
     patch_buffer spare, buffer;
     float *pile = along && !direct ? spare.at : results;
-    FN(join_clear)(r, pile, direct ? rows : max_of(count, elements_of(&g->results)));
+    FN(join_clear)(r, pile, direct ? rows : max_of(count, patch_elements(&g->results)));
+    patch p = first < end ? reduce_patch(g, first) : g->first;
     for (i64 i = first; i < end; i++) {
-        patch p = reduce_patch(g, i);
         const float *x = j->source(j->context, i, &p, &buffer);
-        if (direct) FN(join_rows)(r, pile, x, rows, elements_of(&p) / rows);
-        else FN(join_elements)(r, pile, x, elements_of(&p));
+        patch next = reduce_patch_after(g, i);
+        uintptr_t ahead = j->input ? patch_place_of(g->grid->walk, &next, REDUCE_IN, j->input).start : (uintptr_t)x;
+        if (direct) FN(join_rows)(r, pile, x, ahead, rows, rows > 1 ? p.columns : patch_elements(&p));
+        else FN(join_elements)(r, pile, x, ahead, patch_elements(&p));
+        p = next;
     }
     if (!along) fold_rows(again, pile, g->first.rows, g->first.columns, rows);
     if (pile == results) return;
     FN(join_clear)(r, results, rows);
-    FN(join_rows)(again, results, pile, rows, count / rows);
-}
-
-const float *FN(reduce_spread)(const reduce_group *g, const float *results, patch_buffer *buffer) {
-    i64 columns = g->first.columns, row_step = g->results.rows > 1 ? g->results.columns : 0;
-    if (elements_of(&g->results) == elements_of(&g->first)) return results;
-    box b = {KILN_F32, 2, 0, {{columns, 1, g->results.columns > 1}, {g->first.rows, columns, row_step}}};
-    FN(box_load)(buffer->at, results, &b);
-    return buffer->at;
+    FN(join_rows)(again, results, pile, (uintptr_t)pile, rows, count / rows);
 }
 
 /* Where a term is the result: equal to it, or NaN like it. */
@@ -94,7 +89,7 @@ static void locate_in_pile(const job *j, i64 first, i64 end, const float *result
     const walk_axis *axis = g->grid->walk->axis;
     i64 step = axis[0].stride[REDUCE_POSITION];
     patch_buffer buffer;
-    memset(positions, 0xff, (size_t)elements_of(&g->results) * sizeof *positions);
+    memset(positions, 0xff, (size_t)patch_elements(&g->results) * sizeof *positions);
     for (i64 i = first; i < end; i++) {
         patch p = reduce_patch(g, i);
         const float *x = j->source(j->context, i, &p, &buffer);
@@ -107,8 +102,12 @@ static void locate_in_pile(const job *j, i64 first, i64 end, const float *result
     }
 }
 
+/* At least one, and one for each thread. */
+static i64 piles_of(const reduce_group *g) { return max_of(ceil_div(g->patches, PILE_PATCHES), g->threads); }
+
 static void reduce_pile(const job *j, i64 pile, float *results, u32 *positions) {
-    i64 first = pile * PILE_PATCHES, end = min_of(first + PILE_PATCHES, j->group->patches);
+    i64 patches = j->group->patches, piles = piles_of(j->group);
+    i64 first = pile ? patches * pile / piles : 0, end = piles > 1 ? patches * (pile + 1) / piles : patches;
     join_pile(j, first, end, results);
     if (j->locates) locate_in_pile(j, first, end, results, positions);
 }
@@ -125,7 +124,13 @@ static void reduce_piles(const job *j, i64 first, i64 end, total *totals) {
     u32 positions[PATCH_ELEMENTS];
     for (i64 pile = first; pile < end; pile++) {
         reduce_pile(j, pile, results.at, positions);
-        for (i64 i = 0; i < elements_of(&j->group->results); i++) {
+        i64 count = patch_elements(&j->group->results);
+        if (j->reducer.join == JOIN_SUM && pile > first) {
+#pragma omp simd
+            for (i64 i = 0; i < count; i++) totals[i].value += results.at[i];
+            continue;
+        }
+        for (i64 i = 0; i < count; i++) {
             total t = {results.at[i]};
             if (uses_keys(j)) t.key = key_of(j->reducer.join, results.at[i], j->locates ? positions[i] : 0);
             totals[i] = pile == first ? t : joined(j, totals[i], t);
@@ -133,52 +138,62 @@ static void reduce_piles(const job *j, i64 first, i64 end, total *totals) {
     }
 }
 
-static void reduce_parts(const job *j, i64 piles, i64 parts, total *totals) {
+static void reduce_parts(const job *j, i64 piles, total *totals) {
+    i64 parts = j->group->threads;
 #pragma omp parallel for num_threads(j->group->threads) ordered schedule(static, 1)
     for (i64 part = 0; part < parts; part++) {
         total mine[PATCH_ELEMENTS];
         reduce_piles(j, piles * part / parts, piles * (part + 1) / parts, mine);
 #pragma omp ordered
-        for (i64 i = 0; i < elements_of(&j->group->results); i++)
+        for (i64 i = 0; i < patch_elements(&j->group->results); i++)
             totals[i] = part ? joined(j, totals[i], mine[i]) : mine[i];
     }
 }
 
-void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context, float *results,
-                           u32 *positions) {
-    job j = {g, r, source, context, positions};
-    i64 piles = ceil_div(g->patches, PILE_PATCHES);
-    if (piles <= 1) {
+static void join_group(job j, float *results, u32 *positions) {
+    const reduce_group *g = j.group;
+    i64 piles = piles_of(g);
+    if (piles == 1) {
         reduce_pile(&j, 0, results, positions);
         return;
     }
     total totals[PATCH_ELEMENTS];
-    if (g->threads > 1) reduce_parts(&j, piles, min_of(g->threads, piles), totals);
+    if (g->threads > 1) reduce_parts(&j, piles, totals);
     else reduce_piles(&j, 0, piles, totals);
-    for (i64 i = 0; i < elements_of(&g->results); i++) {
+    for (i64 i = 0; i < patch_elements(&g->results); i++) {
         results[i] = uses_keys(&j) ? key_term(totals[i].key) : (float)totals[i].value;
         if (positions) positions[i] = key_position(totals[i].key);
     }
 }
 
+void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context, float *results) {
+    join_group((job){g, r, source, context}, results, NULL);
+}
+
 static reduce_group group_at(reduce_group g, i64 index) {
     g.index = index;
     g.results = g.first = FN(patch_at)(g.grid, g.kept, index, 0);
+    g.next = FN(patch_at)(g.grid, g.kept, index + 1, 0);
     if (!(g.kept & 1)) g.results.columns = 1;
     if (!(g.kept & 2)) g.results.rows = 1;
     return g;
 }
 
-void FN(reduce_each_group)(const problem *p, const walk *w, void (*visit)(const reduce_group *g, const void *context),
-                           const void *context) {
-    patch_grid grid = FN(patch_grid_of)(w);
+static i64 widest_patch(const walk *w, i64 held) {
+    if (!held || axis_is_summed(w, 0) || !axis_is_summed(w, 1) || w->axis[1].size <= held) return PATCH_ELEMENTS;
+    return max_of(PATCH_ELEMENTS / power_of_two_above(ceil_div(w->axis[1].size, held)), NARROWEST);
+}
+
+void FN(reduce_each_group)(const problem *p, const walk *w, i64 held,
+                           void (*visit)(const reduce_group *g, const void *context), const void *context) {
+    patch_grid grid = FN(patch_grid_of)(w, widest_patch(w, held));
     reduce_group g = {.grid = &grid, .threads = 1};
     for (int i = 0; i < w->rank; i++) g.kept |= (u32)!axis_is_summed(w, i) << i;
     g.patches = FN(patch_count)(&grid, ~g.kept);
-    i64 groups = FN(patch_count)(&grid, g.kept), piles = ceil_div(g.patches, PILE_PATCHES);
+    i64 groups = FN(patch_count)(&grid, g.kept);
     int threads = walk_elements(w) / ELEMENTS_PER_THREAD > 1 ? p->threads : 1;
-    /* Sharing a group costs the threads a meeting, taken to last as long as a pile. */
-    if (groups * (ceil_div(piles, threads) + 1) < ceil_div(groups, threads) * piles) g.threads = threads;
+    i64 if_shared = groups * (ceil_div(g.patches, threads) + MEETING_PATCHES);
+    if (g.patches >= threads && if_shared < ceil_div(groups, threads) * g.patches) g.threads = threads;
     if (threads == 1 || g.threads > 1) {
         for (i64 i = 0; i < groups; i++) visit((reduce_group[]){group_at(g, i)}, context);
         return;
@@ -227,11 +242,11 @@ static void reduce_and_write(const reduce_group *g, const void *context) {
     patch_buffer results;
     u32 positions[PATCH_ELEMENTS];
     bool locates = reduction_locates(j->walk);
-    FN(reduce_group_join)(g, j->reducer, input_patch, j, results.at, locates ? positions : NULL);
+    join_group((job){g, j->reducer, input_patch, j, locates, j->call->data[REDUCE_IN]}, results.at, locates ? positions : NULL);
     FN(map_patch)(j->walk, &g->results, REDUCE_OUT, j->call, finish, j, (const float *[]){results.at});
     if (locates) write_positions(j->walk, &g->results, positions, j->call->data[REDUCE_INDEX]);
 }
 
 void FN(reduce_run)(const problem *p, const walk *w, reducer r, const call *c) {
-    FN(reduce_each_group)(p, w, reduce_and_write, &(plain_job){w, c, r, reducer_factor(r, w)});
+    FN(reduce_each_group)(p, w, 0, reduce_and_write, &(plain_job){w, c, r, reducer_factor(r, w)});
 }

@@ -48,7 +48,7 @@ INLINE void integer_patch(u32 type, integer_formula f, const walk *w, patch p, c
 }
 
 static void integers(const arithmetic_problem *p, const call *c) {
-    patch_grid grid = FN(patch_grid_of)(&p->walk);
+    patch_grid grid = FN(patch_grid_of)(&p->walk, PATCH_ELEMENTS);
     integer_formula f = integer_formula_of(p, c);
     i64 patches = FN(patch_count)(&grid, ~0u);
 #pragma omp parallel for num_threads(p->base.threads) if (walk_elements(&p->walk) > ELEMENTS_PER_THREAD)

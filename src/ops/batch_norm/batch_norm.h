@@ -25,4 +25,4 @@ norm_call norm_call_of(const batch_norm_problem *p, const call *c);
 kiln_status batch_norm_reference(const problem *p, const call *c, sink *out);
 
 /* The CPU solver's kernel, for each instruction set. */
-typedef void batch_norm_kernel(const batch_norm_problem *p, const norm_call *n);
+typedef void batch_norm_kernel(const batch_norm_problem *p, const call *c);

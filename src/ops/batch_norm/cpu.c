@@ -7,9 +7,7 @@ ISA_DECLARE(batch_norm_kernel, batch_norm_vectors);
 static void propose(const problem *p, proposals *out) { offer(out, NULL, 0, 1.5 * walk_cpu_seconds(p), 0, "%s", ""); }
 
 static kiln_status run(const kiln_plan *plan, const call *c) {
-    const batch_norm_problem *p = as_batch_norm(plan->problem);
-    norm_call n = norm_call_of(p, c);
-    ISA_PICK(p->base.device, batch_norm_vectors)(p, &n);
+    ISA_PICK(plan->problem->device, batch_norm_vectors)(as_batch_norm(plan->problem), c);
     return KILN_OK;
 }
 

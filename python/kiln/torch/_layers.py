@@ -1,0 +1,91 @@
+"""Single passes of the layers that have no public function, for the tests and benchmarks. None knows of autograd."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core
+from ._operation import Form, Operation, axes_of, cached, dense, describe, empty, form
+
+Tensors = dict[str, Tensor | None]
+
+
+@cached
+def _operation(op: int, settings: tuple[tuple[str, Any], ...], **forms: Form) -> Operation:
+    return Operation(_core.Problem(op, **dict(settings), **{name: describe(f) for name, f in forms.items()}))
+
+
+def _described(op: int, settings: Mapping[str, Any], **tensors: Tensor | None) -> Operation:
+    return _operation(op, tuple(settings.items()), **{name: form(t) for name, t in tensors.items() if t is not None})
+
+
+def arithmetic(op: int, y: Tensor, *inputs: Tensor, **scalars: float) -> Tensor:
+    """The inputs are a and b, as far as the op has them. The scalars are alpha, beta, gamma and value."""
+    tensors: Tensors = dict(zip("yab", (y, *inputs), strict=False))
+    _described(op, {}, **tensors).run(y.device, tensors, **scalars)
+    return y
+
+
+def reduce(mode: int, x: Tensor, dim: Sequence[int], indices: bool = False) -> list[Tensor]:
+    """The result, in x's rank, and its indices if they are asked for."""
+    axes = axes_of(dim, x.dim())
+    results = {"y": x.new_empty([1 if axis in axes else size for axis, size in enumerate(x.shape)])}
+    if indices:
+        results["indices"] = torch.empty_like(results["y"], dtype=torch.int64)
+    _described(_core.REDUCE, {"mode": mode}, x=x, **results).run(x.device, {"x": x, **results})
+    return list(results.values())
+
+
+def batch_norm(
+    op: int, tensors: Mapping[str, Tensor], function: tuple[int, float, float, float] | None = None, **scalars: float
+) -> Tensor:
+    """y, or dx if there is a dy. The tensors and scalars have the names of kiln_batch_norm_args."""
+    x, dy = tensors["x"], tensors.get("dy")
+    out = torch.empty_like(x)
+    settings: dict[str, Any] = {"function": function}
+    for pair in ("running", "saved"):
+        if mean := describe(form(tensors[f"{pair}_mean"]) if f"{pair}_mean" in tensors else None):
+            settings[f"{pair}_type"] = mean[0]
+    y, dx = (out, None) if dy is None else (dy, out)
+    operation = _described(op, settings, x=x, y=y, dx=dx, parameters=tensors["scale"])
+    operation.run(x.device, {**tensors, "y" if dy is None else "dx": out}, **scalars)
+    return out
+
+
+def pool(x: Tensor, index_type: torch.dtype | None = None, **settings: Any) -> list[Tensor]:
+    """The result, and its indices if they have a type. The settings are kiln_pooling's, with tuples for its arrays."""
+    shape = _core.pooling_output_shape(_described(_core.POOLING_FORWARD, settings, x=x).problem)
+    results = {"y": empty(dense(x.dtype, shape, x.stride(1) == 1), x.device)}
+    if index_type is not None:
+        results["indices"] = torch.empty_like(results["y"], dtype=index_type)
+    _described(_core.POOLING_FORWARD, settings, x=x, **results).run(x.device, {"x": x, **results})
+    return list(results.values())
+
+
+def pool_backward(x: Tensor, dy: Tensor, indices: Tensor | None = None, **settings: Any) -> Tensor:
+    """x gives only the form of the result."""
+    dx = torch.empty_like(x)
+    operation = _described(_core.POOLING_BACKWARD, settings, x=dx, y=dy, indices=indices)
+    operation.run(x.device, {"dx": dx, "dy": dy, "indices": indices})
+    return dx
+
+
+def lrn(x: Tensor, dy: Tensor | None = None, **settings: Any) -> Tensor:
+    """y, or dx if there is a dy. The settings are kiln_lrn's."""
+    out = torch.empty_like(x)
+    if dy is None:
+        _described(_core.LRN_FORWARD, settings, x=x, y=out).run(x.device, {"x": x, "y": out})
+    else:
+        _described(_core.LRN_BACKWARD, settings, x=x, y=dy, dx=out).run(x.device, {"x": x, "dy": dy, "dx": out})
+    return out
+
+
+def ctc(x: Tensor, labels: Tensor, input_lengths: Tensor, label_lengths: Tensor, **settings: int) -> list[Tensor]:
+    """Each sample's loss, in f32, and its gradient. The settings are kiln_ctc's."""
+    loss, dx = x.new_empty(x.shape[1], dtype=torch.float32), torch.empty_like(x)
+    tensors: Tensors = {"x": x, "labels": labels, "loss": loss, "dx": dx}
+    lengths = {"input_lengths": input_lengths, "label_lengths": label_lengths}
+    _described(_core.CTC_LOSS, settings, **tensors).run(x.device, {**tensors, **lengths})
+    return [loss, dx]
