@@ -113,7 +113,8 @@ static void lrn(void **state) {
 
 static void ctc(void **state) {
     (void)state;
-    kiln_ctc d, good = {sizeof d, KILN_CTC_LOSS, .x = F32(2, 1, 3), .labels = KILN_DENSE(KILN_I32, 1, 1), .loss = F32(1)};
+    kiln_ctc d,
+        good = {sizeof d, KILN_CTC_LOSS, .x = F32(2, 1, 3), .labels = KILN_DENSE(KILN_I32, 1, 1), .loss = F32(1)};
     REFUSED(d.blank = 3, "blank is 3");
     REFUSED(d.input = KILN_CTC_PROBABILITIES, "input is 2");
     REFUSED(d.labels.type = KILN_I64, "must be i32");
@@ -122,14 +123,18 @@ static void ctc(void **state) {
     const struct {
         double label, steps, labels;
         const char *words;
-    } cases[] = {{0, 2, 1, "not the blank"}, {3, 2, 1, "is 3"}, {1, 3, 1, "input length 3"}, {1, 2, -1, "label length -1"}};
+    } cases[] = {
+        {0, 2, 1, "not the blank"}, {3, 2, 1, "is 3"}, {1, 3, 1, "input length 3"}, {1, 2, -1, "label length -1"}};
     kiln_device_info info = {sizeof info};
     assert_ok(kiln_device_describe(arrays_device, &info));
     bool on_cpu = !strcmp(info.name, "cpu");
     for (int i = 0; i < COUNT(cases); i++) {
-        kiln_ctc_args args = {sizeof args, .x = array_filled(KILN_F32, 0, 6), .labels = array_filled(KILN_I32, cases[i].label, 1),
+        kiln_ctc_args args = {sizeof args,
+                              .x = array_filled(KILN_F32, 0, 6),
+                              .labels = array_filled(KILN_I32, cases[i].label, 1),
                               .input_lengths = array_filled(KILN_I32, cases[i].steps, 1),
-                              .label_lengths = array_filled(KILN_I32, cases[i].labels, 1), .loss = array_filled(KILN_F32, 7, 1)};
+                              .label_lengths = array_filled(KILN_I32, cases[i].labels, 1),
+                              .loss = array_filled(KILN_F32, 7, 1)};
         if (on_cpu) assert_refused(run_once(&good, &args), KILN_BAD_ARGUMENT, cases[i].words);
         else assert_ok(run_once(&good, &args));
         assert_array(KILN_F32, args.loss, NUMBERS(on_cpu ? 7 : NAN));
@@ -138,8 +143,9 @@ static void ctc(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(softmax),    cmocka_unit_test(reduce),  cmocka_unit_test(arithmetic), cmocka_unit_test(dropout),
-        cmocka_unit_test(batch_norm), cmocka_unit_test(pooling), cmocka_unit_test(lrn),        cmocka_unit_test(ctc),
+        cmocka_unit_test(softmax), cmocka_unit_test(reduce),     cmocka_unit_test(arithmetic),
+        cmocka_unit_test(dropout), cmocka_unit_test(batch_norm), cmocka_unit_test(pooling),
+        cmocka_unit_test(lrn),     cmocka_unit_test(ctc),
     };
     return cmocka_run_group_tests(tests, arrays_setup, arrays_teardown);
 }

@@ -90,7 +90,7 @@ static void dropout_gives_zero_for_whatever_it_drops(void **state) {
 }
 
 static kiln_batch_norm training_of(kiln_tensor x) {
-    return (kiln_batch_norm){sizeof(kiln_batch_norm), KILN_BATCH_NORM_TRAINING, .x = x, .y = x, .dx = x,
+    return (kiln_batch_norm){sizeof(kiln_batch_norm),          KILN_BATCH_NORM_TRAINING, .x = x, .y = x, .dx = x,
                              .parameters = F32(1, x.shape[1]), .running_type = KILN_F32};
 }
 
@@ -124,8 +124,15 @@ static void max_pooling_says_where_each_maximum_was(void **state) {
     (void)state;
     void *x = array_of(KILN_F32, NUMBERS(3, 3, 9, NAN, -INF, -INF)), *y = unwritten(4);
     void *indices = array_filled(KILN_I32, 7, 4), *dy = array_of(KILN_F32, NUMBERS(1, 2, 3, 4));
-    kiln_pooling d = {sizeof d, KILN_POOLING_FORWARD, .x = F32(1, 1, 6), .y = F32(1, 1, 4),
-                      .indices = KILN_DENSE(KILN_I32, 1, 1, 4), .window = {2}, .stride = {2}, .pad = {2}, .pad_extra = {-2}};
+    kiln_pooling d = {sizeof d,
+                      KILN_POOLING_FORWARD,
+                      .x = F32(1, 1, 6),
+                      .y = F32(1, 1, 4),
+                      .indices = KILN_DENSE(KILN_I32, 1, 1, 4),
+                      .window = {2},
+                      .stride = {2},
+                      .pad = {2},
+                      .pad_extra = {-2}};
     RUN(d, kiln_pooling_args, .x = x, .y = y, .indices = indices);
     assert_array(KILN_F32, y, NUMBERS(-INF, 3, NAN, -INF));
     assert_array(KILN_I32, indices, NUMBERS(-1, 0, 1, 0));
@@ -137,14 +144,15 @@ static void max_pooling_says_where_each_maximum_was(void **state) {
 static void nan_reaches_only_the_windows_that_hold_it(void **state) {
     (void)state;
     void *x = array_of(KILN_F32, NUMBERS(NAN, 2, 4, 0, 0, 6)), *y = unwritten(6);
-    kiln_pooling pool = {sizeof pool, KILN_POOLING_FORWARD, KILN_POOL_AVERAGE, .x = F32(1, 1, 6), .y = F32(1, 1, 6),
-                         .window = {3}, .pad = {1}};
+    kiln_pooling pool = {sizeof pool,       KILN_POOLING_FORWARD, KILN_POOL_AVERAGE, .x = F32(1, 1, 6),
+                         .y = F32(1, 1, 6), .window = {3},        .pad = {1}};
     RUN(pool, kiln_pooling_args, .x = x, .y = y);
     assert_array(KILN_F32, y, NUMBERS(NAN, NAN, 2, 4.0 / 3, 2, 3));
     pool.mode = KILN_POOL_MAX;
     RUN(pool, kiln_pooling_args, .x = x, .y = y);
     assert_array(KILN_F32, y, NUMBERS(NAN, NAN, 4, 4, 6, 6));
-    kiln_lrn lrn = {sizeof lrn, KILN_LRN_FORWARD, F32(1, 6), F32(1, 6), .before = 1, .offset = 1, .weight = 2, .exponent = 1};
+    kiln_lrn lrn = {sizeof lrn,  KILN_LRN_FORWARD, F32(1, 6),   F32(1, 6),
+                    .before = 1, .offset = 1,      .weight = 2, .exponent = 1};
     RUN(lrn, kiln_lrn_args, .x = x, .y = y);
     assert_array(KILN_F32, y, NUMBERS(NAN, NAN, 4.0 / 21, 0, 0, 6.0 / 37));
 }
@@ -153,9 +161,10 @@ static void nan_reaches_only_the_windows_that_hold_it(void **state) {
 static void ctc_counts_paths(void **state) {
     (void)state;
     void *loss = unwritten(3), *dx = unwritten(12);
-    kiln_ctc d = {sizeof d, KILN_CTC_LOSS, .x = F32(2, 3, 2), .labels = KILN_DENSE(KILN_I32, 3, 2), .loss = F32(3),
-                  .dx = F32(2, 3, 2)};
-    RUN(d, kiln_ctc_args, .x = array_filled(KILN_F32, 100, 12), .labels = array_of(KILN_I32, NUMBERS(1, 99, 1, 1, -5, 99)),
+    kiln_ctc d = {sizeof d,       KILN_CTC_LOSS,     .x = F32(2, 3, 2), .labels = KILN_DENSE(KILN_I32, 3, 2),
+                  .loss = F32(3), .dx = F32(2, 3, 2)};
+    RUN(d, kiln_ctc_args, .x = array_filled(KILN_F32, 100, 12),
+        .labels = array_of(KILN_I32, NUMBERS(1, 99, 1, 1, -5, 99)),
         .input_lengths = array_of(KILN_I32, NUMBERS(2, 2, 1)), .label_lengths = array_of(KILN_I32, NUMBERS(1, 2, 0)),
         .loss = loss, .dx = dx);
     assert_array(KILN_F32, loss, NUMBERS(-log(0.75), INF, M_LN2));
@@ -168,7 +177,8 @@ static void empty_tensors_need_no_memory(void **state) {
     RUN(((kiln_softmax){sizeof(kiln_softmax), KILN_SOFTMAX_FORWARD, 2, .x = t, .y = t}), kiln_softmax_args, NULL);
     RUN(((kiln_arithmetic){sizeof(kiln_arithmetic), KILN_ARITHMETIC_ADD, t, t, t}), kiln_arithmetic_args, NULL);
     RUN(((kiln_dropout){sizeof(kiln_dropout), KILN_DROPOUT_DRAW, t, t}), kiln_dropout_args, NULL);
-    RUN(((kiln_pooling){sizeof(kiln_pooling), KILN_POOLING_FORWARD, .x = t, .y = t, .window = {1}}), kiln_pooling_args, NULL);
+    RUN(((kiln_pooling){sizeof(kiln_pooling), KILN_POOLING_FORWARD, .x = t, .y = t, .window = {1}}), kiln_pooling_args,
+        NULL);
     RUN(((kiln_lrn){sizeof(kiln_lrn), KILN_LRN_FORWARD, t, t, .offset = 1}), kiln_lrn_args, NULL);
 }
 

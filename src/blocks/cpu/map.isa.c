@@ -27,7 +27,8 @@ void FN(map_patch)(const walk *w, const patch *p, int out, const call *c, map_fo
     if (target != result.at) return;
     if (c->beta != 0 && patch_is_plain(w, p, out)) {
         float *plain = (float *)c->data[out] + p->offset[out];
-        map_vectors(blended, (const float[]){c->alpha, c->beta}, 2, plain, (const float *[]){result.at, plain}, patch_elements(p));
+        map_vectors(blended, (const float[]){c->alpha, c->beta}, 2, plain, (const float *[]){result.at, plain},
+                    patch_elements(p));
     } else {
         FN(patch_blend)(w, p, out, c, result.at);
     }

@@ -13,8 +13,8 @@ void FN(reduce_run)(const problem *p, const walk *w, reducer r, const call *c);
 /* ---- For operations that go on to use the results. The walk's last operand stands for those. ---- */
 
 typedef struct {
-    const patch_grid *grid;
-    u32 kept; /* a bit for each axis that is not summed */
+    const patch_grid *grid; /* its walk may have the first two axes the other way round */
+    u32 kept;               /* a bit for each axis that is not summed */
     i64 index, patches;
     int threads;   /* that are to share this group; 1 if each has groups of its own */
     patch first;   /* of its patches */
@@ -38,4 +38,5 @@ static inline patch reduce_patch_after(const reduce_group *g, i64 i) {
 typedef const float *reduce_source(const void *context, i64 i, const patch *p, patch_buffer *buffer);
 
 /* Joins the terms, and leaves the array of g->results. */
-void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context, float *results);
+void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context,
+                           float *results);

@@ -166,7 +166,8 @@ static void join_group(job j, float *results, u32 *positions) {
     }
 }
 
-void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context, float *results) {
+void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context,
+                           float *results) {
     join_group((job){g, r, source, context}, results, NULL);
 }
 
@@ -179,6 +180,12 @@ static reduce_group group_at(reduce_group g, i64 index) {
     return g;
 }
 
+/* Rows of a few terms would leave most of each vector empty, so their patches are turned as they are loaded. */
+static bool is_better_turned(const walk *w) {
+    return axis_is_summed(w, 0) && !axis_is_summed(w, 1) && w->axis[0].size > 1 && w->axis[0].size < LANES / 2 &&
+           w->axis[1].size >= NARROWEST;
+}
+
 static i64 widest_patch(const walk *w, i64 held) {
     if (!held || axis_is_summed(w, 0) || !axis_is_summed(w, 1) || w->axis[1].size <= held) return PATCH_ELEMENTS;
     return max_of(PATCH_ELEMENTS / power_of_two_above(ceil_div(w->axis[1].size, held)), NARROWEST);
@@ -186,7 +193,13 @@ static i64 widest_patch(const walk *w, i64 held) {
 
 void FN(reduce_each_group)(const problem *p, const walk *w, i64 held,
                            void (*visit)(const reduce_group *g, const void *context), const void *context) {
-    patch_grid grid = FN(patch_grid_of)(w, widest_patch(w, held));
+    walk turned = *w;
+    i64 widest = widest_patch(w, held);
+    if (is_better_turned(w)) {
+        turned.axis[0] = w->axis[1], turned.axis[1] = w->axis[0];
+        widest = PATCH_ELEMENTS / w->axis[0].size / LANES * LANES, w = &turned;
+    }
+    patch_grid grid = FN(patch_grid_of)(w, widest);
     reduce_group g = {.grid = &grid, .threads = 1};
     for (int i = 0; i < w->rank; i++) g.kept |= (u32)!axis_is_summed(w, i) << i;
     g.patches = FN(patch_count)(&grid, ~g.kept);
@@ -205,7 +218,7 @@ void FN(reduce_each_group)(const problem *p, const walk *w, i64 held,
 /* ---- A reduction and nothing more ---- */
 
 typedef struct {
-    const walk *walk;
+    const walk *walk; /* the group's */
     const call *call;
     reducer reducer;
     float factor;
@@ -238,15 +251,17 @@ static void write_positions(const walk *w, const patch *p, const u32 *positions,
 }
 
 static void reduce_and_write(const reduce_group *g, const void *context) {
-    const plain_job *j = context;
+    plain_job mine = *(const plain_job *)context, *j = &mine;
+    j->walk = g->grid->walk;
     patch_buffer results;
     u32 positions[PATCH_ELEMENTS];
     bool locates = reduction_locates(j->walk);
-    join_group((job){g, j->reducer, input_patch, j, locates, j->call->data[REDUCE_IN]}, results.at, locates ? positions : NULL);
+    join_group((job){g, j->reducer, input_patch, j, locates, j->call->data[REDUCE_IN]}, results.at,
+               locates ? positions : NULL);
     FN(map_patch)(j->walk, &g->results, REDUCE_OUT, j->call, finish, j, (const float *[]){results.at});
     if (locates) write_positions(j->walk, &g->results, positions, j->call->data[REDUCE_INDEX]);
 }
 
 void FN(reduce_run)(const problem *p, const walk *w, reducer r, const call *c) {
-    FN(reduce_each_group)(p, w, 0, reduce_and_write, &(plain_job){w, c, r, reducer_factor(r, w)});
+    FN(reduce_each_group)(p, w, 0, reduce_and_write, &(plain_job){NULL, c, r, reducer_factor(r, w)});
 }

@@ -40,18 +40,18 @@ static feature feature_at(const job *j, i64 i) {
 }
 
 static i64 parameter_offset(const job *j, i64 i) {
-    const walk_axis *axis = j->p->walk.axis;
+    const walk_axis *axis = j->group->grid->walk->axis;
     u32 columns = (u32)j->group->results.columns;
     return j->group->first.offset[NORM_SCALE] + (u32)i / columns * axis[1].stride[NORM_SCALE] +
            (u32)i % columns * axis[0].stride[NORM_SCALE];
 }
 
 static const float *load(const job *j, const patch *p, int which, patch_buffer *buffer) {
-    return FN(patch_load)(&j->p->walk, p, which, j->n.data[which], buffer);
+    return FN(patch_load)(j->group->grid->walk, p, which, j->n.data[which], buffer);
 }
 
 static patch_place place_of(const job *j, const patch *p, int which) {
-    return patch_place_of(&j->p->walk, p, which, j->n.data[which]);
+    return patch_place_of(j->group->grid->walk, p, which, j->n.data[which]);
 }
 
 /* ---- The element-wise passes. Their inputs are x and dy, and their context is the function's two corners. ---- */
@@ -91,14 +91,15 @@ static void write_patch(const job *j, i64 i) {
     const batch_norm_problem *b = j->p;
     patch p = reduce_patch(j->group, i), next = reduce_patch_after(j->group, i);
     patch_buffer x, dy, result;
-    spread_arrays a = {patch_target(&b->walk, &p, NORM_OUT, j->call, &result), {load(j, &p, NORM_X, &x)},
+    spread_arrays a = {patch_target(j->group->grid->walk, &p, NORM_OUT, j->call, &result),
+                       {load(j, &p, NORM_X, &x)},
                        .hint = {place_of(j, &next, NORM_OUT), place_of(j, &next, NORM_X)}};
     if (b->backward) a.in[1] = load_gradient(j, &p, a.in[0], &dy), a.hint[2] = place_of(j, &next, NORM_DY);
     if (b->backward && b->inference) apply((spread_form){scaled_gradient, 2, 2, 3}, j, &p, a);
     else if (b->backward) apply((spread_form){input_gradient, 2, 5, 3}, j, &p, a);
     else if (b->function.mode) apply((spread_form){clamped, 1, 3, 2}, j, &p, a);
     else apply((spread_form){normalised, 1, 3, 2}, j, &p, a);
-    if (a.out == result.at) FN(patch_blend)(&b->walk, &p, NORM_OUT, j->call, result.at);
+    if (a.out == result.at) FN(patch_blend)(j->group->grid->walk, &p, NORM_OUT, j->call, result.at);
 }
 
 /* ---- The sums of a and of a x ---- */
@@ -176,7 +177,9 @@ static void sum_part(const job *j, bool gradients, i64 part, totals *sums) {
         const float *x = load(j, &p, NORM_X, &buffer);
         uintptr_t next_x = place_of(j, &next, NORM_X).start;
         if (!gradients) add_patch(&g->results, &p, (terms){x, x, next_x, next_x}, sums);
-        else add_patch(&g->results, &p, (terms){load_gradient(j, &p, x, &dy), x, place_of(j, &next, NORM_DY).start, next_x}, sums);
+        else
+            add_patch(&g->results, &p,
+                      (terms){load_gradient(j, &p, x, &dy), x, place_of(j, &next, NORM_DY).start, next_x}, sums);
     }
 }
 
@@ -187,7 +190,8 @@ static void sum_shared(const job *j, bool gradients, totals *all) {
         totals t;
         sum_part(j, gradients, part, &t);
 #pragma omp ordered
-        for (i64 i = 0; i < patch_elements(&j->group->results); i++) all->first[i] += t.first[i], all->second[i] += t.second[i];
+        for (i64 i = 0; i < patch_elements(&j->group->results); i++)
+            all->first[i] += t.first[i], all->second[i] += t.second[i];
     }
 }
 
@@ -198,7 +202,9 @@ static void settle(const job *j, bool gradients) {
     for (i64 i = 0; i < patch_elements(&j->group->results); i++) {
         i64 at = parameter_offset(j, i);
         feature_sums sums = {t.first[i], t.second[i]};
-        set_feature(j, i, gradients ? feature_with_gradients(&j->n, at, feature_at(j, i), sums) : feature_measured(&j->n, at, sums));
+        set_feature(j, i,
+                    gradients ? feature_with_gradients(&j->n, at, feature_at(j, i), sums)
+                              : feature_measured(&j->n, at, sums));
     }
 }
 

@@ -1,7 +1,8 @@
 /* Pooling on a CPU, forward and backward.
  * Tile:  a box of the result (y or dx), held in f32 with the channels innermost.
  * Flow:  stage the box of the other side that the tile depends on, in pieces if a window is large; let each window meet
- *        the part of x that is staged; store the tile once.
+ *        the part of x that is staged; store the tile once. Meanwhile ask for the tile's memory and the next one's
+ * source.
  * Why:   every window is then a loop over whole vectors, whatever the layout, type, stride or padding, and no two
  *        threads add to the same dx. */
 #include "blocks/cpu/box.h"
@@ -13,7 +14,8 @@
 typedef i64 index_t;
 #include "ops/pooling/axis_inline.h"
 
-enum { X_FLOATS = 16384, Y_FLOATS = 8192, MOST_CHANNELS = 256, GROUP = 4, NO_INDEX = -1 };
+enum { X_FLOATS = 16384, Y_FLOATS = 8192, MOST_CHANNELS = 256, GROUP = 4, GROUP_FLOATS = GROUP * LANES, NO_INDEX = -1 };
+enum { MOST_LINES_AT_ONCE = 96 };
 
 typedef enum { LARGEST, LARGEST_AND_WHERE, SUM, TO_LARGEST, TO_ALL } method;
 
@@ -31,6 +33,9 @@ typedef struct {
     _Alignas(64) float x[X_FLOATS];
     float y[Y_FLOATS];
     i32 index[Y_FLOATS];
+    float *x_start; /* the box of x: above, or where it lies */
+    i64 x_step[POOL_AXES];
+    lookahead ahead;
 } stage;
 
 static i64 places_of(const i64 *size) { return size[AXIS_D] * size[AXIS_H] * size[AXIS_W]; }
@@ -82,10 +87,22 @@ INLINE void move_index_box(bool store, int bytes, i32 *staged, char *tensor, con
     }
 }
 
+/* The usual bytes take the vectorised way, which sees them as signed numbers. */
+static void load_index_bytes(const job *j, stage *s, box b) {
+    float *staged = (float *)s->index;
+    b.type = KILN_I8;
+    i64 count = places_of(s->box[POOL_Y].size) * j->pitch;
+    if (s->box[POOL_Y].size[AXIS_C] < j->pitch) memset(staged, 0, (size_t)count * sizeof *staged);
+    FN(box_load)(staged, j->call->data[POOL_INDICES], &b);
+    for (i64 i = 0; i < count; i += LANES)
+        vec_store(staged + i, (vec)(__builtin_convertvector(vec_load(staged + i), ivec) & UINT8_MAX));
+}
+
 INLINE void move_indices(bool store, const job *j, stage *s) {
     box b = box_of(j, POOL_INDICES, &s->box[POOL_Y]);
     char *tensor = j->call->data[POOL_INDICES];
-    if (b.type == KILN_U8) move_index_box(store, 1, s->index, tensor, &b);
+    if (b.type == KILN_U8 && !store && b.axis[0].tensor != 1) load_index_bytes(j, s, b);
+    else if (b.type == KILN_U8) move_index_box(store, 1, s->index, tensor, &b);
     else if (b.type == KILN_U16) move_index_box(store, 2, s->index, tensor, &b);
     else if (b.type == KILN_I32) move_index_box(store, 4, s->index, tensor, &b);
     else move_index_box(store, 8, s->index, tensor, &b);
@@ -100,9 +117,9 @@ typedef struct {
     float divisor;
 } reach;
 
-INLINE reach reach_of(method m, const job *j, const stage *s, int k, i64 place, i64 pitch) {
+INLINE reach reach_of(method m, const job *j, const stage *s, int k, i64 place) {
     const pool_axis *a = &j->p->axis[k];
-    i64 out = s->box[POOL_Y].start[k] + place, first = s->box[POOL_X].start[k];
+    i64 out = s->box[POOL_Y].start[k] + place, first = s->box[POOL_X].start[k], pitch = s->x_step[k];
     span taps = taps_within(a, out, first, first + s->box[POOL_X].size[k]);
     return (reach){taps.end - taps.first,
                    (window_start(a, out) + taps.first * a->dilation - first) * pitch,
@@ -137,7 +154,7 @@ INLINE void meet_window(method m, int vectors, stage *s, i64 channel, i64 output
     }
     for (i64 i = 0; i < d.count; i++) {
         for (i64 k = 0; k < h.count; k++) {
-            float *x = s->x + channel + d.offset + i * d.step + h.offset + k * h.step + w.offset;
+            float *x = s->x_start + channel + d.offset + i * d.step + h.offset + k * h.step + w.offset;
             u32 index = first_index + (u32)i * d.index_step + (u32)k * h.index_step;
             for (i64 n = 0; n < w.count; n++, index += w.index_step) {
                 UNROLL
@@ -152,20 +169,28 @@ INLINE void meet_window(method m, int vectors, stage *s, i64 channel, i64 output
     }
 }
 
+INLINE void meet_row(method m, const job *j, stage *s, i64 output, reach d, reach h, const reach *row) {
+    i64 channels = round_up(s->box[POOL_Y].size[AXIS_C], LANES), pitch = j->pitch;
+    for (const reach *w = row, *end = row + s->box[POOL_Y].size[AXIS_W]; w < end; w++, output += pitch) {
+        lookahead_step(&s->ahead);
+        if (!w->count) continue;
+        i64 c = 0;
+        for (; c + GROUP_FLOATS <= channels; c += GROUP_FLOATS) meet_window(m, GROUP, s, c, output, d, h, *w);
+        for (; c < channels; c += LANES) meet_window(m, 1, s, c, output, d, h, *w);
+    }
+}
+
 INLINE void meet_windows(method m, const job *j, stage *s) {
-    const i64 *outputs = s->box[POOL_Y].size, *inputs = s->box[POOL_X].size;
-    i64 pitch = j->pitch, output = 0, channels = round_up(outputs[AXIS_C], LANES);
+    const i64 *outputs = s->box[POOL_Y].size;
+    i64 pitch = j->pitch, output = 0;
+    reach row[Y_FLOATS / LANES];
+    for (i64 n = 0; n < outputs[AXIS_W]; n++) row[n] = reach_of(m, j, s, AXIS_W, n);
+    s->ahead.step = min_of(ceil_div(s->ahead.lines, places_of(outputs)), MOST_LINES_AT_ONCE);
     for (i64 i = 0; i < outputs[AXIS_D]; i++) {
-        reach d = reach_of(m, j, s, AXIS_D, i, inputs[AXIS_H] * inputs[AXIS_W] * pitch);
-        for (i64 k = 0; k < outputs[AXIS_H]; k++) {
-            reach h = reach_of(m, j, s, AXIS_H, k, inputs[AXIS_W] * pitch);
-            for (i64 n = 0; n < outputs[AXIS_W]; n++, output += pitch) {
-                reach w = reach_of(m, j, s, AXIS_W, n, pitch);
-                if (!d.count || !h.count || !w.count) continue;
-                i64 c = 0;
-                for (; c + GROUP * LANES <= channels; c += GROUP * LANES) meet_window(m, GROUP, s, c, output, d, h, w);
-                for (; c < channels; c += LANES) meet_window(m, 1, s, c, output, d, h, w);
-            }
+        reach d = reach_of(m, j, s, AXIS_D, i);
+        for (i64 k = 0; k < outputs[AXIS_H]; k++, output += outputs[AXIS_W] * pitch) {
+            reach h = reach_of(m, j, s, AXIS_H, k);
+            if (d.count && h.count) meet_row(m, j, s, output, d, h, row);
         }
     }
 }
@@ -173,23 +198,52 @@ INLINE void meet_windows(method m, const job *j, stage *s) {
 /* ---- Tiles ---- */
 
 /* The part of the source that `size` places of the result depend on, along one axis. */
-static span source_of(const job *j, int k, i64 start, i64 size) {
+static span source_along(const job *j, int k, i64 start, i64 size) {
     const pool_axis *a = &j->p->axis[k];
     if (j->p->backward) return windows_over(a, start, start + size);
     i64 end = window_start(a, start + size - 1) + (a->window - 1) * a->dilation + 1;
     return (span){max_of(window_start(a, start), 0), min_of(end, a->in)};
 }
 
+static box_block source_of(const job *j, box_block tile) {
+    for (int k = AXIS_D; k < POOL_AXES; k++) {
+        span source = source_along(j, k, tile.start[k], tile.size[k]);
+        tile.start[k] = source.first, tile.size[k] = max_of(source.end - source.first, 0);
+    }
+    return tile;
+}
+
+static void expect(const job *j, stage *s, int which, box_block block) {
+    box b = box_of(j, which, &block);
+    FN(box_kernels).expect(&s->ahead, j->call->data[which], &b);
+}
+
+static void look_ahead(const job *j, stage *s, i64 number) {
+    box_block next = source_of(j, box_block_at(j->whole, j->tile, number + 1));
+    lookahead_clear(&s->ahead);
+    if (places_of(next.size) <= room_of(j, j->source)) expect(j, s, j->source, next);
+    expect(j, s, j->result, s->box[j->result]);
+}
+
 static void fill(float *buffer, i64 count, float value) {
     for (i64 i = 0; i < count; i += LANES) vec_store(buffer + i, vec_splat(value));
 }
 
-static void add_piece(const job *j, stage *s) {
+static void stage_piece(const job *j, stage *s) {
     const box_block *piece = &s->box[j->source];
+    box b = box_of(j, j->source, piece), x = box_of(j, POOL_X, &s->box[POOL_X]);
+    bool whole_vectors = piece->size[AXIS_C] % LANES == 0;
+    bool in_place = j->source == POOL_X && whole_vectors && b.type == KILN_F32 && b.axis[0].tensor == 1;
+    s->x_start = in_place ? (float *)j->call->data[POOL_X] + b.offset : s->x;
+    for (int i = 1; i < x.rank; i++) s->x_step[POOL_AXES - i] = in_place ? x.axis[i].tensor : x.axis[i].buffer;
+    if (in_place) return;
     float *staged = j->source == POOL_X ? s->x : s->y;
-    if (piece->size[AXIS_C] % LANES) fill(staged, places_of(piece->size) * j->pitch, 0);
-    box b = box_of(j, j->source, piece);
+    if (!whole_vectors) fill(staged, places_of(piece->size) * j->pitch, 0);
     FN(box_load)(staged, j->call->data[j->source], &b);
+}
+
+static void add_piece(const job *j, stage *s) {
+    stage_piece(j, s);
     switch (j->method) {
     case LARGEST: meet_windows(LARGEST, j, s); break;
     case LARGEST_AND_WHERE: meet_windows(LARGEST_AND_WHERE, j, s); break;
@@ -206,18 +260,17 @@ static void run_tile(const job *j, i64 number) {
     i64 floats = places_of(tile.size) * j->pitch;
     fill(result, floats, j->method < SUM ? -INFINITY : 0);
     if (j->method == LARGEST_AND_WHERE) memset(s.index, NO_INDEX, (size_t)floats * sizeof(i32));
+    look_ahead(j, &s, number);
 
     /* An axis is cut only if those outside it are one place thick, so the pieces come in row-major order. */
-    i64 first[BOX_AXES], needed[BOX_AXES] = {1, 1, 1, 1, 1, 1}, most[BOX_AXES] = {1, 1, 1, 1, 1, 1};
-    for (i64 k = AXIS_W, room = room_of(j, j->source); k >= AXIS_D; room /= most[k--]) {
-        span source = source_of(j, (int)k, tile.start[k], tile.size[k]);
-        first[k] = source.first, needed[k] = max_of(source.end - source.first, 0);
-        most[k] = max_of(min_of(needed[k], room), 1);
-    }
+    box_block source = source_of(j, tile);
+    i64 needed[BOX_AXES] = {1, 1, 1, 1, 1, 1}, most[BOX_AXES] = {1, 1, 1, 1, 1, 1};
+    for (i64 k = AXIS_W, room = room_of(j, j->source); k >= AXIS_D; room /= most[k--])
+        needed[k] = source.size[k], most[k] = max_of(min_of(needed[k], room), 1);
     for (i64 i = 0, pieces = box_block_count(needed, most); i < pieces; i++) {
         box_block piece = box_block_at(needed, most, i);
         for (int k = AXIS_D; k < POOL_AXES; k++)
-            s.box[j->source].start[k] = first[k] + piece.start[k], s.box[j->source].size[k] = piece.size[k];
+            s.box[j->source].start[k] = source.start[k] + piece.start[k], s.box[j->source].size[k] = piece.size[k];
         add_piece(j, &s);
     }
     box b = box_of(j, j->result, &tile);

@@ -30,20 +30,20 @@ FORMULA(gradient, in[0] * (in[1] - row[0]))
 FORMULA(log_gradient, in[1] - vec_exp(in[0]) * row[0])
 
 static const float *load(const job *j, int which, const patch *p, patch_buffer *buffer) {
-    return FN(patch_load)(&j->problem->walk, p, which, j->call->data[which], buffer);
+    return FN(patch_load)(j->group->grid->walk, p, which, j->call->data[which], buffer);
 }
 
-static bool is_plain(const job *j, int which, const patch *p) { return patch_is_plain(&j->problem->walk, p, which); }
+static bool is_plain(const job *j, int which, const patch *p) { return patch_is_plain(j->group->grid->walk, p, which); }
 
 static patch_place place_of(const job *j, int which, const patch *p) {
-    return patch_place_of(&j->problem->walk, p, which, j->call->data[which]);
+    return patch_place_of(j->group->grid->walk, p, which, j->call->data[which]);
 }
 
-/* The same patch of the next group, if the cache has room for both. */
-static patch_place next_place_of(const job *j, int which, const patch *p) {
-    patch next = *p;
-    if (j->group->patches <= HELD_PATCHES) next.offset[which] += j->group->next.offset[which] - j->group->first.offset[which];
-    return place_of(j, which, &next);
+/* The one to ask for while the i-th is worked on: its like in the next group, if the cache has room for both groups. */
+static patch patch_ahead(const reduce_group *g, i64 i, patch p) {
+    if (g->patches > HELD_PATCHES) return reduce_patch_after(g, i);
+    for (int k = 0; k < WALK_OPERANDS; k++) p.offset[k] += g->next.offset[k] - g->first.offset[k];
+    return p;
 }
 
 /* The first pass leaves the input of a held patch on the stack, unless it is plain where it lies. */
@@ -67,8 +67,11 @@ static float *keeping_place(const job *j, i64 i, const patch *p) {
 static const float *exponentials(const void *context, i64 i, const patch *p, patch_buffer *buffer) {
     const job *j = context;
     float *kept = keeping_place(j, i, p);
-    spread_arrays a = {kept ? kept : buffer->at, {input_again(j, i, p, buffer)}, {j->tops},
-                       {next_place_of(j, SOFTMAX_IN, p), place_of(j, SOFTMAX_OUT, p)}};
+    patch ahead = patch_ahead(j->group, i, *p);
+    spread_arrays a = {kept ? kept : buffer->at,
+                       {input_again(j, i, p, buffer)},
+                       {j->tops},
+                       {place_of(j, SOFTMAX_IN, &ahead), place_of(j, SOFTMAX_OUT, p)}};
     spread_patch((spread_form){exponential, 1, 1, 2}, NULL, j->group, p, a);
     return a.out;
 }
@@ -78,7 +81,10 @@ static const float *gradient_terms(const void *context, i64 i, const patch *p, p
     const float *dy = load(j, SOFTMAX_DY, p, buffer);
     if (j->problem->log) return dy;
     patch_buffer y;
-    spread_arrays a = {buffer->at, {first_input(j, i, p, &y), dy}, .hint = {next_place_of(j, SOFTMAX_IN, p), next_place_of(j, SOFTMAX_DY, p)}};
+    patch ahead = patch_ahead(j->group, i, *p);
+    spread_arrays a = {buffer->at,
+                       {first_input(j, i, p, &y), dy},
+                       .hint = {place_of(j, SOFTMAX_IN, &ahead), place_of(j, SOFTMAX_DY, &ahead)}};
     spread_patch((spread_form){product, 2, 0, 2}, NULL, j->group, p, a);
     return a.out;
 }
@@ -86,11 +92,11 @@ static const float *gradient_terms(const void *context, i64 i, const patch *p, p
 static void write_patch(const job *j, i64 i) {
     const softmax_problem *s = j->problem;
     const reduce_group *g = j->group;
-    patch p = reduce_patch(g, i);
+    patch p = reduce_patch(g, i), ahead = patch_ahead(g, i, p);
     patch_buffer buffer, dy, result;
-    spread_arrays a = {patch_target(&s->walk, &p, SOFTMAX_OUT, j->call, &result), .results = {j->sums, j->tops},
-                       .hint = {next_place_of(j, SOFTMAX_OUT, &p), next_place_of(j, SOFTMAX_IN, &p)}};
-    if (s->backward) a.in[1] = load(j, SOFTMAX_DY, &p, &dy), a.hint[2] = next_place_of(j, SOFTMAX_DY, &p);
+    spread_arrays a = {patch_target(g->grid->walk, &p, SOFTMAX_OUT, j->call, &result), .results = {j->sums, j->tops},
+                       .hint = {place_of(j, SOFTMAX_OUT, &ahead), place_of(j, SOFTMAX_IN, &ahead)}};
+    if (s->backward) a.in[1] = load(j, SOFTMAX_DY, &p, &dy), a.hint[2] = place_of(j, SOFTMAX_DY, &ahead);
     if (s->backward && s->log) a.in[0] = load(j, SOFTMAX_IN, &p, &buffer);
     else if (s->backward || s->log) a.in[0] = input_again(j, i, &p, &buffer);
     else if (!(a.in[0] = keeping_place(j, i, &p))) a.in[0] = exponentials(j, i, &p, &buffer);
@@ -99,7 +105,7 @@ static void write_patch(const job *j, i64 i) {
     else if (s->backward) spread_patch((spread_form){gradient, 2, 1, 1}, NULL, g, &p, a);
     else if (s->log) spread_patch((spread_form){log_weight, 1, 2, 0}, NULL, g, &p, a);
     else spread_patch((spread_form){weight, 1, 1, 0}, NULL, g, &p, a);
-    if (a.out == result.at) FN(patch_blend)(&s->walk, &p, SOFTMAX_OUT, j->call, result.at);
+    if (a.out == result.at) FN(patch_blend)(g->grid->walk, &p, SOFTMAX_OUT, j->call, result.at);
 }
 
 static void run_group(const reduce_group *g, const void *context) {
