@@ -18,6 +18,11 @@ typedef struct {
         kiln_gqa_softmax gqa_softmax;
         kiln_bias bias;
         kiln_activation activation;
+        kiln_softmax softmax;
+        kiln_reduce reduce;
+        kiln_dropout dropout;
+        kiln_batch_norm batch_norm;
+        kiln_pooling pooling;
     } problem;
 } demo_row;
 

@@ -146,6 +146,34 @@ static void add_gqa_softmax(demo *d) {
     add(d, "gqa_softmax", "Llama 3 8B", x, RATE_BYTES)->problem.gqa_softmax = softmax;
 }
 
+/* ---- The other layers ---- */
+
+static void add_image_layers(demo *d) {
+    kiln_tensor x = kiln_channels_last(KILN_DENSE(d->type, d->gpu ? 16 : 2, 64, 112, 112));
+    add(d, "batch norm training", "ResNet-50", x, RATE_BYTES)->problem.batch_norm =
+        (kiln_batch_norm){sizeof(kiln_batch_norm),
+                          KILN_BATCH_NORM_TRAINING,
+                          .x = x,
+                          .y = x,
+                          .parameters = KILN_DENSE(KILN_F32, 1, 64, 1, 1),
+                          .running_type = KILN_F32};
+    kiln_pooling pool = {sizeof pool,      KILN_POOLING_FORWARD, KILN_POOL_MAX, .x = x,
+                         .window = {3, 3}, .stride = {2, 2},     .pad = {1, 1}};
+    require(kiln_pooling_output(&pool, &pool.y));
+    add(d, "max pooling", "ResNet-50 3x3", x, RATE_BYTES)->problem.pooling = pool;
+}
+
+static void add_token_layers(demo *d) {
+    int64_t batch = d->gpu ? 4 : 1;
+    kiln_tensor logits = KILN_DENSE(d->type, 64 * batch, 32000), x = KILN_DENSE(d->type, 512 * batch, 4096);
+    add(d, "log-softmax", "Llama 2 7B", logits, RATE_BYTES)->problem.softmax =
+        (kiln_softmax){sizeof(kiln_softmax), KILN_SOFTMAX_FORWARD, .axes = 1 << 1, .log = 1, .x = logits, .y = logits};
+    add(d, "reduce to norms", "Llama 2 7B", x, RATE_BYTES)->problem.reduce = (kiln_reduce){
+        sizeof(kiln_reduce), KILN_REDUCE, KILN_REDUCE_NORM2, .x = x, .y = KILN_DENSE(KILN_F32, x.shape[0], 1)};
+    add(d, "dropout", "BERT large", x, RATE_BYTES)->problem.dropout =
+        (kiln_dropout){sizeof(kiln_dropout), KILN_DROPOUT_DRAW, x, x};
+}
+
 void demo_add_rows(demo *d) {
     add_resnet(d);
     add_other_convolutions(d);
@@ -154,4 +182,6 @@ void demo_add_rows(demo *d) {
     add_gqa_softmax(d);
     add_bias(d);
     add_activations(d);
+    add_image_layers(d);
+    add_token_layers(d);
 }

@@ -74,7 +74,7 @@ static void dropout(void **state) {
 static void batch_norm(void **state) {
     (void)state;
     kiln_batch_norm d, good = {sizeof d, KILN_BATCH_NORM_TRAINING, F32(1, 2), F32(1, 2), .parameters = F32(1, 2)};
-    REFUSED(d.parameters = F32(2), "the parameters have shape");
+    REFUSED(d.parameters = F32(2), "parameters has shape");
     REFUSED(d.parameters.stride[1] = 0, "overlap");
     REFUSED(d.op = KILN_BATCH_NORM_INFERENCE, "running statistics");
     REFUSED_AS(KILN_UNSUPPORTED, d.function.mode = KILN_GELU, "only ReLU");

@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from kiln import _core
-from kiln.torch import _dropout, _layers, _softmax
-from kiln.torch._operation import dense, empty
+from kiln._shapes import dense
+from kiln.torch import _layers
+from kiln.torch._operation import empty
 from suite import Case, Row, Work
 
 Axes = tuple[int, ...]
@@ -29,7 +30,7 @@ PROBABILITY, EPSILON, MOMENTUM = 0.25, 1e-5, 0.1
 
 def softmax(log: bool, x: Tensor, axes: Axes) -> Work:
     peer = partial(torch.log_softmax if log else torch.softmax, dim=axes[0])
-    return Work([x], partial(_softmax.forward, axes=axes, log=log), peer, [peer])
+    return Work([x], partial(_layers.softmax, axes=axes, log=log), peer, [peer])
 
 
 def softmax_backward(log: bool, x: Tensor, axes: Axes) -> Work:
@@ -39,19 +40,19 @@ def softmax_backward(log: bool, x: Tensor, axes: Axes) -> Work:
     y = torch.empty_like(x).copy_((torch.log_softmax if log else torch.softmax)(x, axes[0]))
     gain = 1 if log else min(x.shape[axes[0]], 4096)  # keeps an f16 gradient out of the subnormals
     dy = x.flip(0) * gain
-    return Work([y, dy], partial(_softmax.backward, axes=axes, log=log), peer, [peer])
+    return Work([y, dy], partial(_layers.softmax, axes=axes, log=log), peer, [peer])
 
 
 def reduction(mode: str, x: Tensor, axes: Axes) -> Work:
     def peer(x: Tensor) -> Tensor:
         return REDUCTIONS[mode](x, axes)
 
-    return Work([x], partial(_layers.reduce, getattr(_core, f"REDUCE_{mode.upper()}"), dim=axes), peer, [peer])
+    return Work([x], partial(_layers.reduce, getattr(_core, f"REDUCE_{mode.upper()}"), axes=axes), peer, [peer])
 
 
 def argmax(x: Tensor, axes: Axes) -> Work:
     peer = partial(torch.max, dim=axes[0], keepdim=True)
-    return Work([x], partial(_layers.reduce, _core.REDUCE_MAX, dim=axes, indices=True), peer, [peer])
+    return Work([x], partial(_layers.reduce, _core.REDUCE_MAX, axes=axes, indices=True), peer, [peer])
 
 
 def fill(x: Tensor, _: Axes) -> Work:
@@ -84,7 +85,7 @@ def dropout(x: Tensor, _: Axes) -> Work:
     seed = torch.tensor(1, device=x.device)
 
     def mine(x: Tensor) -> Tensor:
-        return _dropout.run(_core.DROPOUT_DRAW, x, torch.empty_like(x), PROBABILITY, seed)
+        return _layers.dropout(_core.DROPOUT_DRAW, x, torch.empty_like(x), PROBABILITY, seed)
 
     def truth(x: Tensor) -> Tensor:
         return x * (mine(torch.ones_like(x, dtype=torch.float32)) != 0) / (1 - PROBABILITY)

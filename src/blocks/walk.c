@@ -106,6 +106,14 @@ i64 walk_reach(const walk *w) {
     return reach;
 }
 
+kiln_status bind_blend(const problem *p, const void *args, call *c) {
+    (void)p;
+    const blend_args *a = args;
+    if (a->alpha) c->alpha = *a->alpha;
+    if (a->beta) c->beta = *a->beta;
+    return KILN_OK;
+}
+
 void walk_cpu_propose(const problem *p, proposals *out) { offer(out, NULL, 0, walk_cpu_seconds(p), 0, "%s", ""); }
 
 float reducer_factor(reducer r, const walk *w) {

@@ -44,6 +44,15 @@ bool walk_has_runs(const walk *w, int which, int axis, int width);
 /* A bound on the size of every index and offset. */
 i64 walk_reach(const walk *w);
 
+/* How the public arguments of most layers start, and the `bind` of a family that takes no other numbers. */
+typedef struct {
+    u64 size;
+    void *workspace;
+    u64 workspace_bytes;
+    const float *alpha, *beta;
+} blend_args;
+kiln_status bind_blend(const problem *p, const void *args, call *c);
+
 /* A walk is bound by memory, of which a core moves about 10 GB a second. */
 static inline double walk_cpu_seconds(const problem *p) { return problem_bytes(p) / 1e10 / p->threads; }
 /* For a solver that has one way, and needs no workspace. */

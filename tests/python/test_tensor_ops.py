@@ -5,9 +5,8 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-import kiln.torch
 from kiln import _core
-from kiln.torch import _dropout, _layers
+from kiln.torch import _layers
 from support import assert_close, floats, needs_cuda, problem_of, run_reference, scalars, tensors
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 8, 13, 24]), min_size=1, max_size=4)
@@ -49,11 +48,11 @@ def test_softmax_s_reference(data, shape, log):
 
 
 def check_softmax(x, dy, axes, log):
-    y = (kiln.torch.log_softmax if log else kiln.torch.softmax)(x.requires_grad_(), axes)
+    y = _layers.softmax(x, axes=axes, log=log)
     true_y, true_dx = true_softmax(x, dy, axes, log)
     # Scaled, so that assert_close does not take the small weights of a long row for a cancellation.
     assert_close(rows_of(y, axes) * 64, true_y * 64)
-    assert_close(rows_of(torch.autograd.grad(y, x, dy)[0], axes), true_dx, slack=3)
+    assert_close(rows_of(_layers.softmax(y, dy, axes=axes, log=log), axes), true_dx, slack=3)
 
 
 @few
@@ -69,25 +68,8 @@ def test_softmax_of_long_rows_that_are_mostly_masked(device, shape, axis, log):
     x, dy = torch.randn(2, *shape, device=device)
     check_softmax(8 * x, dy, [axis], log)
     x.narrow(axis, 0, shape[axis] - 100).fill_(-torch.inf)
-    mine, theirs = (kiln.torch.log_softmax, torch.log_softmax) if log else (kiln.torch.softmax, torch.softmax)
-    torch.testing.assert_close(mine(x, axis).double(), theirs(x.double(), axis), rtol=1e-5, atol=0)
-
-
-def test_softmax_takes_what_pytorch_s_does(device):
-    x = torch.randn(4, 5, device=device, requires_grad=True)
-    for name in ("softmax", "log_softmax"):
-        second = []
-        for module in (kiln.torch, torch):
-            (dx,) = torch.autograd.grad(getattr(module, name)(x, -1).square().sum(), x, create_graph=True)
-            second += torch.autograd.grad(dx.square().sum(), x)
-        assert_close(*second, slack=3)
-    assert kiln.torch.softmax(x.half(), 0, torch.float32).dtype == torch.float32
-    assert kiln.torch.softmax(x[0, 0], 0).item() == 1
-    assert kiln.torch.softmax(x[:, :0], 1).shape == (4, 0)
-    with pytest.raises(IndexError, match="dim is 2"):
-        kiln.torch.softmax(x, 2)
-    with pytest.raises(ValueError, match="twice"):
-        kiln.torch.softmax(x, (1, -1))
+    want = (torch.log_softmax if log else torch.softmax)(x.double(), axis)
+    torch.testing.assert_close(_layers.softmax(x, axes=[axis], log=log).double(), want, rtol=1e-5, atol=0)
 
 
 REDUCTIONS = {
@@ -164,36 +146,29 @@ def test_dropout_draws_the_documented_mask_in_any_layout(device, data, shape, dt
     draws = torch.tensor([word >> shift & 0xFFFF for word in words for shift in (0, 16)], device=device)
     kept = (draws[: x.numel()] >= 65536 * p).reshape(shape)
     mask, seed = torch.empty_like(kept), torch.tensor(5 << 32 | 7, device=device)
-    assert_close(_dropout.run(_core.DROPOUT_DRAW, x, y, p, seed, mask), x.double() * kept / (1 - p))
+    assert_close(_layers.dropout(_core.DROPOUT_DRAW, x, y, p, seed, mask), x.double() * kept / (1 - p))
     assert torch.equal(mask, kept)
-    assert_close(_dropout.run(_core.DROPOUT_APPLY, x, y, p, None, ~mask), x.double() * ~kept / (1 - p))
+    assert_close(_layers.dropout(_core.DROPOUT_APPLY, x, y, p, None, ~mask), x.double() * ~kept / (1 - p))
 
 
-def test_dropout_behaves_as_pytorch_s_does(device):
-    x = torch.ones(8, 32, 16, 16, device=device).contiguous(memory_format=torch.channels_last).requires_grad_()
-    torch.manual_seed(1)
-    y, other = kiln.torch.dropout(x, 0.2), kiln.torch.dropout(x, 0.2)
-    assert (y == 0).float().mean().item() == pytest.approx(0.2, abs=0.01)
-    assert ((y == 0) & (other == 0)).float().mean().item() == pytest.approx(0.04, abs=0.005)
-    assert torch.equal(torch.autograd.grad(y, x, torch.ones(x.shape, device=device))[0], y)
-    torch.manual_seed(1)
-    copy = x.clone()
-    assert kiln.torch.dropout(copy, 0.2, inplace=True) is copy
-    assert torch.equal(copy, y)
-    assert torch.equal(torch.autograd.grad(copy.sum(), x)[0], y)
-    assert kiln.torch.dropout(x, training=False) is x
-    assert not kiln.torch.dropout(x, 1).any()
-    with pytest.raises(ValueError, match=r"1\.5"):
-        kiln.torch.dropout(x, 1.5)
+def drop(x, seed):
+    return _layers.dropout(_core.DROPOUT_DRAW, x, torch.empty_like(x), 0.2, seed)
+
+
+def test_neighbouring_seeds_drop_independently(device):
+    x = torch.ones(8, 32, 16, 16, device=device)
+    first, second = (drop(x, torch.tensor(seed, device=device)) == 0 for seed in (1, 2))
+    assert first.float().mean().item() == pytest.approx(0.2, abs=0.01)
+    assert (first & second).float().mean().item() == pytest.approx(0.04, abs=0.005)
 
 
 @needs_cuda
-def test_a_captured_dropout_draws_anew():
-    x, graph = torch.ones(4096, device="cuda"), torch.cuda.CUDAGraph()
-    kiln.torch.dropout(x)
+def test_a_captured_dropout_follows_its_seed():
+    x, seed, graph = torch.ones(4096, device="cuda"), torch.tensor(1, device="cuda"), torch.cuda.CUDAGraph()
+    first = drop(x, seed)
     with torch.cuda.graph(graph):
-        y = kiln.torch.dropout(x)
+        y = drop(x, seed)
+    seed += 1
     graph.replay()
-    first = y.clone()
-    graph.replay()
+    assert torch.equal(y, drop(x, seed))
     assert not torch.equal(y, first)

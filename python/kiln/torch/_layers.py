@@ -1,4 +1,4 @@
-"""Single passes of the layers that have no public function, for the tests and benchmarks. None knows of autograd."""
+"""Single passes of the other layers, for the tests and benchmarks. None knows of autograd."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from ._operation import Form, Operation, axes_of, cached, dense, describe, empty, form
+from .._shapes import dense
+from ._operation import Form, Operation, cached, describe, empty, form
 
 Tensors = dict[str, Tensor | None]
 
@@ -21,6 +22,21 @@ def _described(op: int, settings: Mapping[str, Any], **tensors: Tensor | None) -
     return _operation(op, tuple(settings.items()), **{name: form(t) for name, t in tensors.items() if t is not None})
 
 
+def softmax(*inputs: Tensor, axes: Sequence[int], log: bool) -> Tensor:
+    """y from x, or dx from y and dy."""
+    op, names = (_core.SOFTMAX_FORWARD, "x y") if len(inputs) == 1 else (_core.SOFTMAX_BACKWARD, "y dy dx")
+    out = torch.empty_like(inputs[0])
+    tensors: Tensors = dict(zip(names.split(), (*inputs, out), strict=True))
+    _described(op, {"axes": sum(1 << axis for axis in axes), "log": int(log)}, **tensors).run(out.device, tensors)
+    return out
+
+
+def dropout(op: int, x: Tensor, y: Tensor, p: float, seed: Tensor | None, mask: Tensor | None = None) -> Tensor:
+    tensors = {"x": x, "y": y, "mask": mask}
+    _described(op, {}, **tensors).run(x.device, {**tensors, "device_seed": seed}, probability=p)
+    return y
+
+
 def arithmetic(op: int, y: Tensor, *inputs: Tensor, **scalars: float) -> Tensor:
     """The inputs are a and b, as far as the op has them. The scalars are alpha, beta, gamma and value."""
     tensors: Tensors = dict(zip("yab", (y, *inputs), strict=False))
@@ -28,9 +44,8 @@ def arithmetic(op: int, y: Tensor, *inputs: Tensor, **scalars: float) -> Tensor:
     return y
 
 
-def reduce(mode: int, x: Tensor, dim: Sequence[int], indices: bool = False) -> list[Tensor]:
+def reduce(mode: int, x: Tensor, axes: Sequence[int], indices: bool = False) -> list[Tensor]:
     """The result, in x's rank, and its indices if they are asked for."""
-    axes = axes_of(dim, x.dim())
     results = {"y": x.new_empty([1 if axis in axes else size for axis, size in enumerate(x.shape)])}
     if indices:
         results["indices"] = torch.empty_like(results["y"], dtype=torch.int64)

@@ -47,17 +47,6 @@ def empty(like: Form, device: torch.device) -> Tensor:
     return torch.empty_strided(like[1], like[2], dtype=like[0], device=device)
 
 
-def axes_of(dim: int | Sequence[int], rank: int) -> tuple[int, ...]:
-    """PyTorch's `dim`, counted from the front."""
-    dims = [dim] if isinstance(dim, int) else dim
-    if not all(-rank <= d < rank for d in dims):
-        raise IndexError(f"dim is {dim}, but the tensor has {rank} axes")
-    axes = tuple(sorted({d % rank for d in dims}))
-    if len(axes) < len(dims):
-        raise ValueError(f"dim is {dim}, which names an axis twice")
-    return axes
-
-
 def describe(tensor: Form | None) -> tuple[int, tuple[int, ...], tuple[int, ...]] | None:
     """A form as a field of a _core.Problem."""
     if tensor is None:

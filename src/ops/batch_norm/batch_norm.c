@@ -37,16 +37,9 @@ static kiln_status check_data(kiln_batch_norm *d, batch_norm_problem *p) {
 
 static kiln_status check_parameters(kiln_batch_norm *d, batch_norm_problem *p) {
     TRY(tensor_check(&d->parameters, "batch_norm", "parameters"));
-    bool fits = d->parameters.rank == d->x.rank;
+    TRY(check_spreads(&d->parameters, &d->x, "batch_norm", "parameters", "x"));
     p->terms = 1;
-    for (u32 i = 0; i < d->x.rank; i++) {
-        if (d->parameters.shape[i] == 1) p->terms *= d->x.shape[i];
-        else fits &= d->parameters.shape[i] == d->x.shape[i];
-    }
-    if (!fits)
-        return bad_argument(
-            "batch_norm: the parameters have shape %s, but on each axis must have size 1 or that of x, %s",
-            tensor_shape(&d->parameters).chars, tensor_shape(&d->x).chars);
+    for (u32 i = 0; i < d->x.rank; i++) p->terms *= d->parameters.shape[i] == 1 ? d->x.shape[i] : 1;
     p->features = tensor_elements(&d->parameters);
     if (p->features > 1 && !tensor_is_disjoint(&d->parameters))
         return bad_argument("batch_norm: the parameters, of shape %s, have strides that make them overlap",

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #define ARG(field) offsetof(kiln_lrn_args, field)
+_Static_assert(ARG(beta) == offsetof(blend_args, beta), "bind_blend reads the arguments");
 
 enum { MOST_NEIGHBOURS = 31, MARKER = 3 };
 
@@ -70,14 +71,6 @@ static void describe(const problem *p, text *out) {
     text_printf(out, " mode=%d window=%d,%d", (int)d->mode, (int)d->before, (int)d->after);
 }
 
-static kiln_status bind(const problem *p, const void *args, call *c) {
-    (void)p;
-    const kiln_lrn_args *a = args;
-    if (a->alpha) c->alpha = *a->alpha;
-    if (a->beta) c->beta = *a->beta;
-    return KILN_OK;
-}
-
 static void sample(rng *r, void *description) {
     kiln_lrn *d = description;
     bool backward = random_one_in(r, 2), within = random_one_in(r, 3);
@@ -106,6 +99,6 @@ const family lrn_family = {.name = "lrn",
                            .selftest_problems = 12,
                            .check = check,
                            .describe = describe,
-                           .bind = bind,
+                           .bind = bind_blend,
                            .reference = lrn_reference,
                            .sample = sample};

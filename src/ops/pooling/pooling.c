@@ -1,10 +1,12 @@
 /* Pooling: checking a description, and working out its axes. */
 #include "ops/pooling/pooling.h"
 
+#include "blocks/walk.h"
 #include <inttypes.h>
 #include <math.h>
 
 #define ARG(field) offsetof(kiln_pooling_args, field)
+_Static_assert(ARG(beta) == offsetof(blend_args, beta), "bind_blend reads the arguments");
 
 _Static_assert((int)POOL_SUM == KILN_POOL_SUM, "kernels have their own names for the modes");
 
@@ -168,14 +170,6 @@ static void describe(const problem *p, text *out) {
                     d->dilation[i], d->pad[i], d->pad_extra[i]);
 }
 
-static kiln_status bind(const problem *p, const void *args, call *c) {
-    (void)p;
-    const kiln_pooling_args *a = args;
-    if (a->alpha) c->alpha = *a->alpha;
-    if (a->beta) c->beta = *a->beta;
-    return KILN_OK;
-}
-
 const family pooling_family = {.name = "pooling",
                                .first_op = KILN_POOLING_FORWARD,
                                .description_size = sizeof(kiln_pooling),
@@ -185,6 +179,6 @@ const family pooling_family = {.name = "pooling",
                                .selftest_problems = 32,
                                .check = check,
                                .describe = describe,
-                               .bind = bind,
+                               .bind = bind_blend,
                                .reference = pooling_reference,
                                .sample = pooling_sample};

@@ -4,7 +4,9 @@
 
 /* Mostly small windows; sometimes a large one, or windows that tile the axis. Gives x's size. */
 static i64 sample_axis(rng *r, kiln_pooling *d, int i, i64 room, bool tiled, bool odd) {
-    i64 window = min_of(room, RANDOM_PICK(r, 1, 2, 2, 3, 3, 3, 4, 5, odd || tiled ? random_between(r, 6, 1500) : 3));
+    i64 large = random_between(r, 6, RANDOM_PICK(r, 20, 1500));
+    i64 window =
+        min_of(room, tiled ? RANDOM_PICK(r, 2, 4, 7, large) : RANDOM_PICK(r, 1, 2, 2, 3, 3, 3, 4, 5, odd ? large : 3));
     d->window[i] = d->stride[i] = window;
     if (tiled) return window * (random_one_in(r, 2) ? 1 : random_between(r, 1, room / window));
     d->stride[i] = RANDOM_PICK(r, 1, 2, 2, 3, window);
@@ -17,7 +19,7 @@ static i64 sample_axis(rng *r, kiln_pooling *d, int i, i64 room, bool tiled, boo
 
 void pooling_sample(rng *r, void *description) {
     kiln_pooling *d = description;
-    bool backward = random_one_in(r, 2), tiled = random_one_in(r, 5), odd = random_one_in(r, 4);
+    bool backward = random_one_in(r, 2), tiled = random_one_in(r, 3), odd = random_one_in(r, 4);
     *d = (kiln_pooling){.size = sizeof *d,
                         .op = backward ? KILN_POOLING_BACKWARD : KILN_POOLING_FORWARD,
                         .mode = random_one_in(r, 2) ? KILN_POOL_MAX : (u32)random_between(r, 1, KILN_POOL_SUM),

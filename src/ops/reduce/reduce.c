@@ -5,6 +5,7 @@
 #include <math.h>
 
 #define ARG(field) offsetof(kiln_reduce_args, field)
+_Static_assert(ARG(beta) == offsetof(blend_args, beta), "bind_blend reads the arguments");
 
 static const reducer reducers[] = {
     [KILN_REDUCE_SUM] = {TERM_PLAIN, JOIN_SUM},       [KILN_REDUCE_PRODUCT] = {TERM_PLAIN, JOIN_PRODUCT},
@@ -92,14 +93,6 @@ static void describe(const problem *p, text *out) {
     text_printf(out, " mode=%u skip_nan=%d", as_reduce(p)->mode, as_reduce(p)->reducer.join == JOIN_LARGEST_NUMBER);
 }
 
-static kiln_status bind(const problem *p, const void *args, call *c) {
-    (void)p;
-    const kiln_reduce_args *a = args;
-    if (a->alpha) c->alpha = *a->alpha;
-    if (a->beta) c->beta = *a->beta;
-    return KILN_OK;
-}
-
 static void sample(rng *r, void *description) {
     kiln_reduce *d = description;
     *d = (kiln_reduce){sizeof *d, KILN_REDUCE, (u32)random_between(r, 0, COUNT(reducers) - 1)};
@@ -123,6 +116,6 @@ const family reduce_family = {.name = "reduce",
                               .selftest_problems = 20,
                               .check = check,
                               .describe = describe,
-                              .bind = bind,
+                              .bind = bind_blend,
                               .reference = reduce_reference,
                               .sample = sample};

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #define ARG(field) offsetof(kiln_softmax_args, field)
+_Static_assert(ARG(beta) == offsetof(blend_args, beta), "bind_blend reads the arguments");
 
 static double terms_of(const problem *p) {
     kiln_tensor terms = axes_of(&p->operands[SOFTMAX_OUT].tensor, as_softmax(p)->axes);
@@ -66,14 +67,6 @@ static void describe(const problem *p, text *out) {
     text_printf(out, " axes=%u log=%d", as_softmax(p)->axes, as_softmax(p)->log);
 }
 
-static kiln_status bind(const problem *p, const void *args, call *c) {
-    (void)p;
-    const kiln_softmax_args *a = args;
-    if (a->alpha) c->alpha = *a->alpha;
-    if (a->beta) c->beta = *a->beta;
-    return KILN_OK;
-}
-
 static void sample(rng *r, void *description) {
     kiln_softmax *d = description;
     kiln_tensor out = walk_sample_strides(walk_sample_shape(r, 1), false, r);
@@ -97,6 +90,6 @@ const family softmax_family = {.name = "softmax",
                                .selftest_problems = 20,
                                .check = check,
                                .describe = describe,
-                               .bind = bind,
+                               .bind = bind_blend,
                                .reference = softmax_reference,
                                .sample = sample};
