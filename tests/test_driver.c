@@ -67,6 +67,7 @@ static void a_bad_command_is_explained(void **state) {
         {"conv --in_layout NHHC", "\"NHHC\""},
         {"conv -m depthwise", "conv|trans"},
         {"pool --input 2x3x4x5,60x20x5", "--input is"},
+        {"pool --input 1x1x9223372036854775807x4 -p 5", "--input is"},
         {"rnn -n 2,3 -k 2", "--batchsize is \"2,3\""},
         {"activ -A one", "must be a number"},
     };

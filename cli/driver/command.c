@@ -108,7 +108,7 @@ kiln_tensor laid_out(command *c, kiln_tensor t, const char *layout) {
     const char *axes = t.rank == 5 ? "NCDHW" : t.rank == 4 ? "NCHW" : "NCW";
     if (!*layout || *c->error) return t;
     kiln_tensor stored = t;
-    int axis_at[5];
+    int axis_at[5] = {0};
     uint32_t seen = 0;
     for (uint32_t i = 0; i < t.rank && strlen(layout) == t.rank; i++) {
         const char *letter = strchr(axes, toupper((unsigned char)layout[i]));
@@ -126,12 +126,15 @@ kiln_tensor laid_out(command *c, kiln_tensor t, const char *layout) {
     return t;
 }
 
+/* Above any size or stride that kiln takes, and far from overflowing. */
+#define MOST_IN_LIST ((int64_t)1 << 48)
+
 int64_t read_list(const char **text, char separator, int64_t *values, int64_t capacity) {
     for (int64_t count = 0;; ++*text) {
         char *end;
         errno = 0;
         int64_t value = strtoll(*text, &end, 10);
-        if (!isdigit((unsigned char)**text) || errno) return -1;
+        if (!isdigit((unsigned char)**text) || errno || value > MOST_IN_LIST) return -1;
         if (count < capacity) values[count] = value;
         count++;
         *text = end;
