@@ -29,7 +29,8 @@ int set_up(void **state) {
     (void)state;
     unsetenv("MIOPEN_FIND_MODE");
     unsetenv("MIOPEN_LOG_LEVEL");
-    return kiln_device_open(NULL, &device) || miopenCreate(&handle);
+    /* The device stays open, or each test would wait a second for a GPU to make its context. */
+    return (!device && kiln_device_open(NULL, &device)) || miopenCreate(&handle);
 }
 
 int tear_down(void **state) {
@@ -39,7 +40,7 @@ int tear_down(void **state) {
         kiln_free(device, o->memory);
         miopenDestroyTensorDescriptor(o->desc);
     }
-    kiln_device_close(device);
+
     return (int)miopenDestroy(handle);
 }
 
