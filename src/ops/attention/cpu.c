@@ -85,7 +85,7 @@ static attention_tiling fitted(const attention_problem *p, bool thin, i64 floats
     double work = p->base.flops * (1 + LOADING_ROWS / (double)max_of(group_rows(p), 1));
     attention_tiling t = {.splits = 1, .thin = thin};
     t.threads = (i32)fmin(fmax(work / FLOPS_FOR_A_THREAD, 1), (double)min_of(p->base.threads, MOST_THREADS));
-    i64 keys = thin || p->backward ? 64 : 128;
+    i64 keys = thin || p->backward || p->head_size + p->value_size > 512 ? 64 : 128;
     for (;; keys /= 2) { /* the tile may have half of the memory */
         t.keys = (i32)min_of(keys, round_up(max_of(p->rule.keys, 1), 16));
         set_rows(p, &t, thin ? MOST_THIN_ROWS : 6);
@@ -128,7 +128,10 @@ static void propose(const problem *base, proposals *out) {
     const attention_problem *p = as_attention(base);
     if (!p->backward && group_rows(p) <= MOST_THIN_ROWS) offer_variants(p, fitted(p, true, STACK_SCRATCH_FLOATS), out);
     i64 cached = max_of(base->device->cpu.l2_bytes / (i64)sizeof(float) * 5 / 8, STACK_SCRATCH_FLOATS);
-    attention_tiling large = fitted(p, false, cached), small = fitted(p, false, STACK_SCRATCH_FLOATS);
+    /* Wide heads would leave too few rows in the cache. A row is read only once for each tile, so it may come from
+     * afar. */
+    i64 roomy = max_of(cached, MOST_BLOCK_ROWS * (p->head_size + p->value_size));
+    attention_tiling large = fitted(p, false, roomy), small = fitted(p, false, STACK_SCRATCH_FLOATS);
     offer_variants(p, small, out);
     if (large.rows != small.rows || large.keys != small.keys) offer_variants(p, large, out);
 }
