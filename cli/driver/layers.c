@@ -1,4 +1,4 @@
-/* MIOpenDriver activ, softmax, pool and bnorm.   */
+/* MIOpenDriver activ, softmax, pool and bnorm. */
 #include "command.h"
 
 #include <string.h>

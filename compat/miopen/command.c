@@ -141,8 +141,7 @@ static void put_batch_norm(FILE *out, const kiln_batch_norm *d) {
     if (f->mode) fprintf(out, " --activ_mode %u --activ_alpha %.9g --activ_beta %.9g", f->mode, f->a, f->b);
 }
 
-/* rnn has the batch of each step, and suits the calls with a descriptor for each. rnn_seq has each sequence's length.
- */
+/* The command rnn gives the batch of each step, and rnn_seq the length of each sequence. */
 static void put_sequences(FILE *out, const kiln_rnn *d, const int32_t *lengths) {
     bool packed = d->layout == KILN_RNN_PACKED, ragged = d->layout != KILN_RNN_EQUAL;
     int64_t steps = packed ? d->steps : d->x.shape[0], batch = packed ? d->batch : d->x.shape[1];

@@ -191,6 +191,20 @@ static void add_activation_gradient(chain *c, const fused_op *op, bool rebuilt) 
     c->x = &call->output, c->x_data = call->output_data;
 }
 
+/* The activation's gradient, where the batch norm cannot take it in. A plan being compiled has no data yet. */
+static miopenStatus_t add_gradient_apart(chain *c, const fused_op *activation, const kiln_batch_norm_args *norm,
+                                         const kiln_tensor *parameters) {
+    const void *output = c->call->output_data;
+    bool rebuild = !y_decides_gradient(function_of(c, activation));
+    if (output && rebuild && output == c->call->input_data)
+        return bad_parameter("the gradient of this activation after a batch norm cannot be taken in place");
+    if (output && output == norm->x)
+        return bad_parameter("the output is the batch norm's x, which this chain reads after it has written there");
+    if (rebuild) rebuild_normalised(c, norm, parameters);
+    add_activation_gradient(c, activation, rebuild);
+    return miopenStatusSuccess;
+}
+
 static miopenStatus_t add_norm_gradient(chain *c, const fused_op *op, const fused_op *activation) {
     const fusion_call *call = c->call;
     kiln_tensor parameters;
@@ -199,15 +213,7 @@ static miopenStatus_t add_norm_gradient(chain *c, const fused_op *op, const fuse
     if (activation && (args_of(c, op)->factors.beta != 0 || args_of(c, activation)->factors.beta != 0))
         return failure(miopenStatusUnsupportedOp, "beta must be 0 in a backward chain of two operations");
     bool fused = !activation || (norm_can_fuse(f) && is_plain(args_of(c, activation)->factors));
-    if (!fused) {
-        bool rebuild = !y_decides_gradient(f);
-        if (rebuild && (call->output_data == call->input_data) && call->input_data)
-            return bad_parameter("the gradient of this activation after a batch norm cannot be taken in place");
-        if (call->output_data == args_of(c, op)->norm.x && call->output_data)
-            return bad_parameter("the output is the batch norm's x, which this chain reads after it has written there");
-        if (rebuild) rebuild_normalised(c, &args_of(c, op)->norm, &parameters);
-        add_activation_gradient(c, activation, rebuild);
-    }
+    if (!fused) TRY(add_gradient_apart(c, activation, &args_of(c, op)->norm, &parameters));
     fused_step *s = add_norm_step(c, op, &parameters);
     kiln_batch_norm *d = &s->problem.norm;
     d->op = KILN_BATCH_NORM_TRAINING_BACKWARD;
