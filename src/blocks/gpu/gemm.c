@@ -59,14 +59,14 @@ kiln_status gemm_build_finish(gemm_plan *plan, const gemm *g, i64 splits, kiln_d
 static void prefix_product(kernel_prefix *prefix, const gemm *g, const gemm_tiling *t) {
     prefix_output(prefix, g, t->partial, t->partial ? PARTIAL_RUN : g->access[GEMM_OUT].run);
     prefix_type(prefix, "elem", g->type);
-    PREFIX_CONSTS(prefix, {"ALLOW_TF32", g->tf32}, {"K_DIGITS", g->digits[GEMM_K]}, {"TILE_M", t->tile.m},
-                  {"TILE_N", t->tile.n}, {"TILE_K", t->tile.k_bytes / type_bytes(g->type)},
-                  {"WAVES_M", t->tile.waves_m}, {"WAVES_N", t->tile.waves_n}, {"WAVES_K", t->tile.waves_k},
-                  {"STAGES", t->tile.stages}, {"RESIDENT", t->resident}, {"LONG_SUM", t->long_sum},
-                  {"PARTIAL", t->partial}, {"A_RUN", g->access[GEMM_A].run}, {"B_RUN", g->access[GEMM_B].run},
-                  {"A_ALONG_K", g->access[GEMM_A].along_k}, {"B_ALONG_K", g->access[GEMM_B].along_k},
-                  {"A_BOUNDS", (i64)g->view[GEMM_A].bounds}, {"B_BOUNDS", (i64)g->view[GEMM_B].bounds},
-                  {"A_REUSED", g->reused[GEMM_A]}, {"B_REUSED", g->reused[GEMM_B]});
+    PREFIX_CONSTS(
+        prefix, {"ALLOW_TF32", g->tf32}, {"K_DIGITS", g->digits[GEMM_K]}, {"TILE_M", t->tile.m}, {"TILE_N", t->tile.n},
+        {"TILE_K", t->tile.k_bytes / type_bytes(g->type)}, {"WAVES_M", t->tile.waves_m}, {"WAVES_N", t->tile.waves_n},
+        {"WAVES_K", t->tile.waves_k}, {"STAGES", t->tile.stages}, {"HOPPER", t->tile.hopper}, {"RESIDENT", t->resident},
+        {"LONG_SUM", t->long_sum}, {"PARTIAL", t->partial}, {"A_RUN", g->access[GEMM_A].run},
+        {"B_RUN", g->access[GEMM_B].run}, {"A_ALONG_K", g->access[GEMM_A].along_k},
+        {"B_ALONG_K", g->access[GEMM_B].along_k}, {"A_BOUNDS", (i64)g->view[GEMM_A].bounds},
+        {"B_BOUNDS", (i64)g->view[GEMM_B].bounds}, {"A_REUSED", g->reused[GEMM_A]}, {"B_REUSED", g->reused[GEMM_B]});
 }
 
 kiln_status gemm_build(gemm_plan *plan, const gemm *g, const gemm_tiling *t, kiln_device *device,
@@ -80,9 +80,12 @@ kiln_status gemm_build(gemm_plan *plan, const gemm *g, const gemm_tiling *t, kil
     args->near_tiles = divisor_of(min_of(across, down));
     args->far_tiles = divisor_of(max_of(across, down));
     args->split_length = round_up(ceil_div(gemm_size(g, GEMM_K), t->splits), tile.k_bytes / type_bytes(g->type));
-    plan->product_shape = (launch_shape){.blocks = gemm_size(g, GEMM_G) * down * across * t->splits,
-                                         .threads = tile.waves_m * tile.waves_n * tile.waves_k * device->gpu.wave,
-                                         .shared_bytes = gemm_shared_bytes(tile)};
+    args->jobs = gemm_size(g, GEMM_G) * down * across * t->splits;
+    bool stays = tile.hopper && args->jobs <= INT32_MAX; /* more jobs than that are refused at the launch */
+    plan->product_shape =
+        (launch_shape){.blocks = stays ? min_of(args->jobs, (i64)device->units * t->resident) : args->jobs,
+                       .threads = gemm_threads(tile, device),
+                       .shared_bytes = gemm_shared_bytes(tile)};
 
     kernel_prefix prefix = custom && custom->prefix ? *custom->prefix : (kernel_prefix){0};
     prefix_product(&prefix, g, t);

@@ -28,6 +28,7 @@ typedef struct {
     gemm_view view[GEMM_VIEWS]; /* a bias moves along n by n's lowest digit or not at all, and likewise along m */
     bool own_memory[2];         /* a or b is in the workspace, and so aligned whatever the flags say */
     bool reused[2];             /* successive steps read much the same memory of a or b */
+    bool portable_only;         /* its kernel does not go through gemm_run */
     bool wide;                  /* indices need 64 bits; gemm_settle sets it if the views say so */
 
     /* From gemm_settle. */
@@ -43,13 +44,14 @@ static inline void gemm_digit(gemm *g, int axis, int digit, i64 size) {
 }
 
 i64 gemm_size(const gemm *g, int axis);
-/* Works out how each tensor is best reached, which may exchange the operands. */
+/* Works out how each tensor is best reached, which may join digits and exchange the operands. */
 void gemm_settle(gemm *g, const problem *p);
 
 typedef struct {
     int m, n, k_bytes;
     int waves_m, waves_n, waves_k;
     int stages;
+    bool hopper; /* for gemm_loop_hopper.cuh */
 } gemm_tile;
 
 typedef struct {
@@ -62,12 +64,13 @@ typedef struct {
     double seconds;
 } gemm_tiling;
 
-enum { GEMM_MOST_TILINGS = 96 };
+enum { GEMM_MOST_TILINGS = 120 };
 
 /* Gives how many tilings it wrote. At least one needs no workspace. `bytes` is what must cross the memory bus. */
 int gemm_tilings(const gemm *g, const kiln_device *device, double bytes, gemm_tiling *tilings);
+int gemm_threads(gemm_tile tile, const kiln_device *device);
 int gemm_shared_bytes(gemm_tile tile);
-/* "tile=128x64x32 waves=2x2x1 split=4" */
+/* "tile=128x64x32 split=4" */
 void gemm_describe(const gemm *g, const gemm_tiling *t, char *words, size_t capacity);
 
 typedef struct {

@@ -97,7 +97,32 @@ static double reach(const gemm *g, const gemm_view *v) {
     return fmax(most, offset);
 }
 
+/* Whether every view takes digit `high` of an axis as a continuation of digit `low`. */
+static bool continues(const gemm *g, int axis, int low, int high) {
+    for (const gemm_view *v = g->view; v < g->view + GEMM_VIEWS; v++) {
+        const gemm_walk *walk = &v->along[axis];
+        bool checked = (v->bounds >> low & 1 && walk->step[low]) || (v->bounds >> high & 1 && walk->step[high]);
+        if (checked || (g->size[axis][high] != 1 && walk->stride[high] != walk->stride[low] * g->size[axis][low]))
+            return false;
+    }
+    return true;
+}
+
+/* Each digit that is joined to the one below saves a kernel a division for every place. */
+static void join_digits(gemm *g, int axis) {
+    for (int high = 0, low = -1; high < GEMM_DIGITS; high++) {
+        if (!in_use(g, axis, high)) continue;
+        if (low < 0 || !continues(g, axis, low, high)) {
+            low = high;
+        } else {
+            g->size[axis][low] *= g->size[axis][high];
+            g->digits[axis] &= ~(1u << high);
+        }
+    }
+}
+
 void gemm_settle(gemm *g, const problem *p) {
+    for (int axis = GEMM_M; axis <= GEMM_K; axis++) join_digits(g, axis);
     if (is_better(output_access(g, p, GEMM_M), output_access(g, p, GEMM_N))) transpose(g);
     g->access[GEMM_A] = operand_access(g, p, GEMM_A);
     g->access[GEMM_B] = operand_access(g, p, GEMM_B);

@@ -40,9 +40,9 @@ typedef struct {
     const void *a, *b;
     epilogue_args epilogue;
 
-    /* Blocks count through groups, then the tiles of the axis with fewer, then the other's, then splits of k. */
+    /* Jobs count through groups, then the tiles of the axis with fewer, then the other's, then splits of k. */
     divisor groups, near_tiles, far_tiles;
-    i64 near_is_n, split_length;
+    i64 jobs, near_is_n, split_length;
 
     /* With splits, sums go to partial[split][g][m][n] instead, and gemm_finish.cu adds them up. */
     void *partial;

@@ -8,6 +8,9 @@
 
 #include "blocks/gpu/gemm_view.cuh"
 #include "blocks/gpu/tile.cuh"
+#if HOPPER
+#include "blocks/gpu/hopper.cuh"
+#endif
 
 #define MOST_PLACES 16 /* on either side of a thread's grid */
 
@@ -23,13 +26,23 @@ DEVICE int tile_rows(operand_form f) { return f.along_k ? f.extent : TILE_K; }
 DEVICE int threads_across(operand_form f) {
     return MIN(tile_cols(f) / f.run, f.along_k ? 8 : MIN(128 / (f.run * elem_bytes), 32));
 }
-DEVICE int threads_down(operand_form f) { return THREADS / threads_across(f); }
+DEVICE int threads_down(operand_form f) { return FETCHERS / threads_across(f); }
 DEVICE int cols_each(operand_form f) { return tile_cols(f) / f.run / threads_across(f); }
 DEVICE int rows_each(operand_form f) { return CEIL_DIV(tile_rows(f), threads_down(f)); }
 DEVICE int my_col(operand_form f, int j) {
     return ((u32)thread_id() % threads_across(f) + j * threads_across(f)) * f.run;
 }
-DEVICE int my_row(operand_form f, int i) { return (u32)thread_id() / threads_across(f) + i * threads_down(f); }
+DEVICE int my_row(operand_form f, int i) {
+    return (u32)thread_id() % FETCHERS / threads_across(f) + i * threads_down(f);
+}
+
+DEVICE elem *place_in(elem *tile, operand_form f, int row, int col, int rows_on) {
+#if HOPPER
+    return panel_at(tile, tile_rows(f), tile_cols(f), row, col, rows_on);
+#else
+    return tile_at(tile, tile_cols(f), row, col, rows_on);
+#endif
+}
 
 struct operand_reader {
     const elem *data;
@@ -66,10 +79,9 @@ DEVICE void reader_fetch(const operand_reader &r, operand_form f, const gemm_arg
             UNROLL
             for (int o = 0; o < owns; o++) {
                 int down = (f.along_k ? o : s) * threads_down(f);
-                elem *to =
-                    tile_at(tile, tile_cols(f), my_row(f, 0) + down % 8, my_col(f, f.along_k ? s : o), down / 8 * 8);
+                elem *to = place_in(tile, f, my_row(f, 0) + down % 8, my_col(f, f.along_k ? s : o), down / 8 * 8);
                 const elem *from = r.data + (r.own[o].offset + moving.offset);
-                bool valid = at < end && inside(view, f.bounds, r.own[o], moving);
+                bool valid = (at < end) & inside(view, f.bounds, r.own[o], moving);
                 if (bytes >= 4) {
                     copy_async(to, from, bytes, valid, f.reused);
                 } else if (pass == 0) {

@@ -13,11 +13,19 @@ static const gemm_tile tiles[] = {
     {64, 16, 256, 1, 1, 4, 3},   {32, 32, 256, 1, 1, 4, 3},   {32, 32, 128, 2, 2, 1, 3},  {16, 16, 256, 1, 1, 4, 4},
 };
 
+/* Each fills a unit with two squads that multiply: those of one block, or of two. */
+static const gemm_tile hopper_tiles[] = {
+    {128, 256, 128, 8, 1, 1, 4, true}, {256, 128, 128, 8, 1, 1, 4, true}, {128, 128, 128, 4, 1, 1, 3, true},
+    {128, 64, 128, 4, 1, 1, 4, true},  {64, 128, 128, 4, 1, 1, 4, true},  {64, 64, 128, 4, 1, 1, 6, true},
+    {256, 64, 128, 8, 1, 1, 4, true},
+};
+
 enum {
     LONGEST_PLAIN_SUM = 16384, /* terms that one register may add up within every type's error bound */
     MOST_RUNS = 32,            /* that a thread copies of one operand in a step */
     UNIT_REGISTERS = 65536,
     THREAD_REGISTERS = 255,
+    SQUAD_THREADS = 128,
 };
 
 static int waves_of(gemm_tile t) { return t.waves_m * t.waves_n * t.waves_k; }
@@ -27,12 +35,20 @@ static i64 runs_in_step(const gemm *g, gemm_tile t, int side) {
     return extent_of(t, side) * tile_depth(g, t) / g->access[side].run;
 }
 
+int gemm_threads(gemm_tile t, const kiln_device *device) {
+    return waves_of(t) * device->gpu.wave + (t.hopper ? SQUAD_THREADS : 0);
+}
+
+/* The ring, and the bands of gemm_store.cuh: in its place, or on Hopper after it and before the gates. */
 int gemm_shared_bytes(gemm_tile t) {
-    return (int)max_of((i64)t.stages * (t.m + t.n) * t.k_bytes, (i64)t.waves_k * t.waves_m * 16 * (t.n + 8) * 4);
+    int ring = t.stages * (t.m + t.n) * t.k_bytes;
+    if (t.hopper) return ring + t.waves_m * 16 * 64 * 4 + t.stages * 16;
+    return (int)max_of(ring, (i64)t.waves_k * t.waves_m * 16 * (t.n + 8) * 4);
 }
 
 void gemm_describe(const gemm *g, const gemm_tiling *t, char *words, size_t capacity) {
-    int at = snprintf(words, capacity, "tile=%dx%dx%" PRId64, t->tile.m, t->tile.n, tile_depth(g, t->tile));
+    int at = snprintf(words, capacity, "tile=%dx%dx%" PRId64 "%s", t->tile.m, t->tile.n, tile_depth(g, t->tile),
+                      t->tile.hopper ? " wgmma" : "");
     if (t->partial) snprintf(words + at, capacity - (size_t)at, " split=%" PRId64, t->splits);
 }
 
@@ -49,16 +65,25 @@ static i64 registers_of(const gemm *g, const kiln_device *device, gemm_tile t, b
     return m * n / wave * (long_sum ? 2 : 1) + fragments + fetching + (g->wide ? 56 : 40);
 }
 
-/* 0 if the tile does not fit the device, or is needlessly large for the product. */
-static int resident_blocks(const gemm *g, const kiln_device *device, gemm_tile t, bool long_sum) {
-    i64 threads = (i64)waves_of(t) * device->gpu.wave, registers = registers_of(g, device, t, long_sum);
-    bool fallback = t.m == 32 && t.n == 32 && t.waves_k == 1; /* always on offer */
-    for (int i = GEMM_A; i <= GEMM_B && !fallback; i++)
-        if (runs_in_step(g, t, i) > MOST_RUNS * threads || tile_depth(g, t) > 64 * (i64)g->access[i].run ||
+/* Whether the tile is needlessly large for the product, or would make a thread copy too many runs. */
+static bool is_unwieldy(const gemm *g, gemm_tile t, i64 fetchers) {
+    for (int i = GEMM_A; i <= GEMM_B; i++)
+        if (runs_in_step(g, t, i) > MOST_RUNS * fetchers || tile_depth(g, t) > 64 * (i64)g->access[i].run ||
             (!g->access[i].along_k && tile_depth(g, t) > 64 && g->access[i].run < 4) ||
-            extent_of(t, i) / 2 >= max_of(gemm_size(g, i == GEMM_A ? GEMM_M : GEMM_N), 16))
-            return 0;
-    if (registers > THREAD_REGISTERS && !fallback) return 0;
+            extent_of(t, i) / 2 >= max_of(gemm_size(g, i == GEMM_A ? GEMM_M : GEMM_N), t.hopper ? 33 : 16))
+            return true;
+    return false;
+}
+
+/* 0 if the tile does not suit the product or the device. */
+static int resident_blocks(const gemm *g, const kiln_device *device, gemm_tile t, bool long_sum) {
+    if (t.hopper) { /* it has no registers for a second set of sums, and its copies must be asynchronous */
+        bool copies = g->access[GEMM_A].run > 1 && g->access[GEMM_B].run > 1;
+        return long_sum || !copies || is_unwieldy(g, t, SQUAD_THREADS) ? 0 : 8 / t.waves_m;
+    }
+    i64 threads = gemm_threads(t, device), registers = registers_of(g, device, t, long_sum);
+    bool fallback = t.m == 32 && t.n == 32 && t.waves_k == 1; /* always on offer */
+    if (!fallback && (is_unwieldy(g, t, threads) || registers > THREAD_REGISTERS)) return 0;
     i64 by_registers = UNIT_REGISTERS / (threads * round_up(min_of(registers, THREAD_REGISTERS), 8));
     return (int)min_of(min_of(by_registers, 6), (device->gpu.shared_bytes + 1024) / (gemm_shared_bytes(t) + 1024));
 }
@@ -70,7 +95,9 @@ static double step_cycles(const gemm *g, const kiln_device *device, gemm_tile t)
     double per_cycle = 1 / unit_cycles_per_second(device) / device->units;
     double products = 2.0 * t.m * t.n * t.k_bytes / 2 / (device->gpu.matrix_flops * per_cycle);
     if (g->type == KILN_F32 && !g->tf32 && device->gpu.matrix_unit) products *= 3.5;
-    double shared = (double)(t.m * t.waves_n + t.n * t.waves_m) * t.k_bytes / 128, issue = 0, fetched = 0;
+    if (t.hopper) products *= 0.58;
+    i64 rows_read = t.hopper ? t.m + t.m / 64 * t.n : t.m * t.waves_n + t.n * t.waves_m;
+    double shared = (double)rows_read * t.k_bytes / 128, issue = 0, fetched = 0;
     for (int i = GEMM_A; i <= GEMM_B; i++) {
         double runs = (double)runs_in_step(g, t, i), bytes = (double)extent_of(t, i) * t.k_bytes;
         double used = fmin(1, (double)gemm_size(g, i == GEMM_A ? GEMM_M : GEMM_N) / extent_of(t, i));
@@ -142,12 +169,15 @@ static int add_tile(const gemm *g, const kiln_device *device, double bytes, gemm
 }
 
 int gemm_tilings(const gemm *g, const kiln_device *device, double bytes, gemm_tiling *tilings) {
-    _Static_assert(COUNT(tiles) * 2 * 3 <= GEMM_MOST_TILINGS, "each tile is offered two ways round, with three splits");
+    _Static_assert((2 * COUNT(tiles) + COUNT(hopper_tiles)) * 3 <= GEMM_MOST_TILINGS, "each tile has three splits");
     int count = 0;
     for (const gemm_tile *t = tiles; t < tiles + COUNT(tiles); t++) {
         gemm_tile mirrored = {t->n, t->m, t->k_bytes, t->waves_n, t->waves_m, t->waves_k, t->stages};
         count += add_tile(g, device, bytes, *t, tilings + count);
         if (t->m != t->n) count += add_tile(g, device, bytes, mirrored, tilings + count);
     }
+    bool hopper = device->gpu.capability == 90 && type_bytes(g->type) == 2 && !g->portable_only;
+    for (int i = 0; hopper && i < COUNT(hopper_tiles); i++)
+        count += add_tile(g, device, bytes, hopper_tiles[i], tilings + count);
     return count;
 }

@@ -1,12 +1,13 @@
 /* Backward data with a stride, as one product for each phase.
  * Flow:  positions of x that are equal modulo the stride (a phase) meet the same taps. The phases are digits of the
- *        product's group axis; a block finds its phase's first tap and its count of taps, and runs the common loop.
+ *        product's group axis; a job finds its phase's first tap and its count of taps, and runs the common loop.
  * Why:   spreading dy out with zeros would waste all but one in stride^2 of the multiplications. */
+#define GEMM_OWN_JOB
 #include "blocks/gpu/gemm.cuh"
 #include "ops/conv/gpu_phases_args.h"
 
-KERNEL(conv_phases, phases_args, THREADS, RESIDENT) {
-    gemm_job job = gemm_job_of(args.gemm);
+DEVICE void gemm_own_job(const gemm_args &product, gemm_job &job) {
+    const phases_args &args = (const phases_args &)product;
     digits in_y = job.group_digits, in_w = job.group_digits;
     job.sum_axis.size = args.filters;
     UNROLL
@@ -27,5 +28,6 @@ KERNEL(conv_phases, phases_args, THREADS, RESIDENT) {
     }
     job.a = group_origin(args.gemm.view[GEMM_A], SWAPPED ? in_w : in_y);
     job.b = group_origin(args.gemm.view[GEMM_B], SWAPPED ? in_y : in_w);
-    gemm_store(args.gemm, job, gemm_sum(args.gemm, job));
 }
+
+KERNEL(conv_phases, phases_args, BLOCK_THREADS, RESIDENT) { gemm_run(args.gemm); }

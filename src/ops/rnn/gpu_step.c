@@ -39,6 +39,7 @@ static gemm_tiling plan_product(const rnn_problem *p, int which, gemm *g) {
     bool gated = rnn_is_forward(p) && !which && p->gates > 1;
     if (gated) interleave_gates(g, p);
     gemm_digit(g, GEMM_G, 0, p->directions);
+    g->portable_only = true;
     g->view[GEMM_A].along[GEMM_G].stride[0] = p->batch * m.depth;
     g->own_memory[GEMM_A] = true;
     g->wide = p->directions > 1 || rnn_gpu_is_wide(p); /* the directions' weights may lie anywhere */
