@@ -1,5 +1,4 @@
-/* What small random problems do not reach in the GPU's convolution. It runs on a real GPU, or else the simulated one.
- */
+/* What small random problems do not reach in the GPU's convolution, on a real GPU or else the simulated one. */
 #include "core/verify.h"
 #include "support/devices.h"
 #include "support/testing.h"
@@ -55,6 +54,24 @@ static void every_tile_is_right(void **state) {
         checked += strstr(choices[i].text, "tile=256x") != NULL;
     }
     assert_true(count >= 20 && checked);
+}
+
+/* Hopper's blocks stay for many jobs, so their rings wrap in the middle of one. */
+static void hopper_tiles_are_right_over_many_jobs(void **state) {
+    (void)state;
+    if (device->gpu.capability != 90) skip();
+    for (u32 pass = 0; pass < 3; pass++) {
+        kiln_type type = pass % 2 ? KILN_BF16 : KILN_F16;
+        kiln_conv conv = conv_of(KILN_CONV_FORWARD + pass, kiln_channels_last(KILN_DENSE(type, 9, 136, 65, 67)),
+                                 kiln_channels_last(KILN_DENSE(type, 136, 136, 3, 3)), 1, 1);
+        kiln_choice choices[128];
+        size_t count, checked = 0;
+        assert_ok(kiln_find(device, &conv, NULL, choices, COUNT(choices), &count));
+        for (size_t i = 0; i < count; i++)
+            if (strstr(choices[i].text, "wgmma") && checked++ < 7)
+                verify(&conv, (kiln_plan_options){.choice = choices[i].text});
+        assert_true(checked >= 7);
+    }
 }
 
 /* With no workspace the sum is not split, and one block adds up all its terms. */
@@ -166,11 +183,9 @@ static void f32_keeps_infinity_and_nan(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_tile_is_right),
-        cmocka_unit_test(long_sums_keep_their_bounds),
-        cmocka_unit_test(long_depthwise_filters_go_in_parts),
-        cmocka_unit_test(offsets_past_32_bits),
-        cmocka_unit_test(f32_keeps_infinity_and_nan),
+        cmocka_unit_test(every_tile_is_right),         cmocka_unit_test(hopper_tiles_are_right_over_many_jobs),
+        cmocka_unit_test(long_sums_keep_their_bounds), cmocka_unit_test(long_depthwise_filters_go_in_parts),
+        cmocka_unit_test(offsets_past_32_bits),        cmocka_unit_test(f32_keeps_infinity_and_nan),
     };
     return cmocka_run_group_tests(tests, open_gpu, close_gpu);
 }

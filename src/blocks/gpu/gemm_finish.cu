@@ -1,7 +1,6 @@
 /* Adds up the partial sums of a split product in a fixed order, and applies the epilogue.
- * Tile:  OUT_RUN neighbouring outputs a thread. Where splits are many and outputs few, `finish_lanes` threads share
- * them. Why:   one thread that walked hundreds of splits would wait for memory each time, with most of the chip idle.
- */
+ * Tile:  OUT_RUN neighbouring outputs a thread. With many splits and few outputs, `finish_lanes` threads share them.
+ * Why:   one thread that walked hundreds of splits would wait for memory each time, with most of the chip idle. */
 #include "blocks/gpu/gemm_view.cuh"
 
 DEVICE void add_run(sum_type *run, const sum_type *from) {

@@ -1,7 +1,8 @@
 /* A tensor with any strides to dense channels-last, each group's channels padded with zeros.
  * Tile:  a thread loads a run of PIXELS neighbours from each of CHANNELS channels, and stores a run of channels for
- * each pixel. Neighbouring threads cover both directions, so that loads and stores alike use whole sectors. Why:   the
- * transposition stays in registers. One launch takes two tensors, as a launch costs more than small weights. */
+ *        each pixel. Neighbouring threads cover both directions, so that loads and stores alike use whole sectors.
+ * Why:   the transposition stays in registers. One launch takes two tensors, as a launch costs more than small
+ *        weights. */
 #include "blocks/gpu/common.cuh"
 #include "blocks/gpu/relayout_args.h"
 
