@@ -47,7 +47,8 @@ kiln_status gemm_build_finish(gemm_plan *plan, const gemm *g, i64 splits, kiln_d
     args->finish_turn = divisor_of(gemm_finish_turn(g));
     plan->finish_shape = (launch_shape){.blocks = ceil_div(runs * lanes, FINISH_THREADS),
                                         .threads = FINISH_THREADS,
-                                        .shared_bytes = FINISH_THREADS * run * 4};
+                                        .shared_bytes = FINISH_THREADS * run * 4,
+                                        .early = true};
 
     kernel_prefix prefix = {0};
     prefix_output(&prefix, g, false, run);
@@ -85,7 +86,8 @@ kiln_status gemm_build(gemm_plan *plan, const gemm *g, const gemm_tiling *t, kil
     plan->product_shape =
         (launch_shape){.blocks = stays ? min_of(args->jobs, (i64)device->units * t->resident) : args->jobs,
                        .threads = gemm_threads(tile, device),
-                       .shared_bytes = gemm_shared_bytes(tile)};
+                       .shared_bytes = gemm_shared_bytes(tile),
+                       .early = !g->portable_only};
 
     kernel_prefix prefix = custom && custom->prefix ? *custom->prefix : (kernel_prefix){0};
     prefix_product(&prefix, g, t);

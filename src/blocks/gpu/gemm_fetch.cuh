@@ -47,16 +47,18 @@ DEVICE elem *place_in(elem *tile, operand_form f, int row, int col, int rows_on)
 struct operand_reader {
     const elem *data;
     place own[MOST_PLACES];
+    int present; /* how many of those are before the axis's end */
 };
 
-/* `first` is the tile's start on the operand's own axis. Past the axis's end it reads index 0, whose sums nobody
- * stores. */
+/* `first` is the tile's start on the operand's own axis. */
 DEVICE void reader_start(operand_reader &r, operand_form f, const gemm_args &args, place origin, index_t first) {
     r.data = (const elem *)(f.view == GEMM_A ? args.a : args.b);
     const gemm_axis &axis = args.axis[f.axis];
+    r.present = 0;
     UNROLL
     for (int i = 0; i < (f.along_k ? rows_each(f) : cols_each(f)); i++) {
         index_t at = first + (f.along_k ? my_row(f, i) : my_col(f, i));
+        r.present += at < (index_t)axis.size;
         r.own[i] =
             moved(origin, args.view[f.view].along[f.axis], digits_of(axis, f.digits, at < (index_t)axis.size ? at : 0));
     }
@@ -76,12 +78,13 @@ DEVICE void reader_fetch(const operand_reader &r, operand_form f, const gemm_arg
         for (int s = 0; s < sums; s++) {
             index_t at = k + (f.along_k ? my_col(f, s) : my_row(f, s));
             place moving = moved(place(), view.along[GEMM_K], digits_of(sum_axis, K_DIGITS, at));
+            int present = at < end ? r.present : 0;
             UNROLL
             for (int o = 0; o < owns; o++) {
                 int down = (f.along_k ? o : s) * threads_down(f);
                 elem *to = place_in(tile, f, my_row(f, 0) + down % 8, my_col(f, f.along_k ? s : o), down / 8 * 8);
                 const elem *from = r.data + (r.own[o].offset + moving.offset);
-                bool valid = (at < end) & inside(view, f.bounds, r.own[o], moving);
+                bool valid = (o < present) & inside(view, f.bounds, r.own[o], moving);
                 if (bytes >= 4) {
                     copy_async(to, from, bytes, valid, f.reused);
                 } else if (pass == 0) {

@@ -78,5 +78,6 @@ DEVICE wave_sums gemm_sum(const gemm_args &args, const gemm_job &job) {
 
 DEVICE void gemm_run(const gemm_args &args) {
     gemm_job job = gemm_job_of(args);
+    follow_last_launch();
     gemm_store(args, job, gemm_sum(args, job));
 }

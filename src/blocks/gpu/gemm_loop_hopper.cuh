@@ -86,6 +86,7 @@ DEVICE void gemm_run(const gemm_args &args) {
         for (int s = 0; s < STAGES; s++) gate_open(filled_gate(s), FETCHERS), gate_open(emptied_gate(s), WAVES_M);
     }
     block_barrier();
+    follow_last_launch();
     int squad = wave_read(wave_id() / SQUAD_WAVES, 0); /* so that the compiler knows that all lanes agree */
     if (squad == WAVES_M / SQUAD_WAVES) fetch_jobs(args);
     else multiply_jobs(args, squad);

@@ -53,29 +53,39 @@ DEVICE void read_run(sum_type *run, int row, int col) {
 /* A kernel that defines GEMM_OWN_STORE supplies this, and is handed the OUT_RUN sums from column n of row m on. */
 DEVICE void gemm_own_store(const gemm_args &args, const gemm_job &job, index_t m, index_t n, const sum_type *run);
 
-DEVICE void store_band(const gemm_args &args, const gemm_job &job, index_t first_m, index_t first_n) {
+DEVICE void store_band_run(const gemm_args &args, const gemm_job &job, const out_column &column, index_t m, index_t n,
+                           int row, int col, bool no_beta) {
+    sum_type run[OUT_RUN];
+    read_run(run, row, col);
+#ifdef GEMM_OWN_STORE
+    gemm_own_store(args, job, m, n, run);
+#else
     sum_type *partial = (sum_type *)args.partial + job.split * args.partial_size +
                         job.group * args.axis[GEMM_M].size * args.partial_pitch;
+    if (PARTIAL) store_words(partial + (m * args.partial_pitch + n), (const u32 *)run, 4 * OUT_RUN);
+    else store_run(args, column, m, run, no_beta);
+#endif
+}
+
+DEVICE void store_band(const gemm_args &args, const gemm_job &job, index_t first_m, index_t first_n) {
     u32 thread = (u32)thread_id() % BAND_THREADS;
+    int rows = MIN((index_t)args.axis[GEMM_M].size - first_m, BAND_ROWS), top = thread / BAND_ACROSS;
+    /* Few waves store at once, so the usual band gets a loop without branches, in which the runs overlap. */
+    bool usual = BAND_ROWS % BAND_DOWN == 0 && rows == BAND_ROWS && (PARTIAL || args.epilogue.beta == 0);
     UNROLL
     for (int c = 0; c < BAND_COLUMNS; c++) {
         int col = (thread % BAND_ACROSS + c * BAND_ACROSS) * OUT_RUN;
         index_t n = first_n + col;
         if (n >= (index_t)args.axis[GEMM_N].size) return;
         out_column column = out_column_at(args, job.group_digits, n);
-        UNROLL_BY_4
-        for (int r = 0; r < CEIL_DIV(BAND_ROWS, BAND_DOWN); r++) {
-            int row = thread / BAND_ACROSS + r * BAND_DOWN;
-            index_t m = first_m + row;
-            if (row >= BAND_ROWS || m >= (index_t)args.axis[GEMM_M].size) continue;
-            sum_type run[OUT_RUN];
-            read_run(run, row, col);
-#ifdef GEMM_OWN_STORE
-            gemm_own_store(args, job, m, n, run);
-#else
-            if (PARTIAL) store_words(partial + (m * args.partial_pitch + n), (const u32 *)run, 4 * OUT_RUN);
-            else store_run(args, column, m, run);
-#endif
+        if (usual) {
+            UNROLL_BY_4
+            for (int down = 0; down < BAND_ROWS; down += BAND_DOWN)
+                store_band_run(args, job, column, first_m + top + down, n, top + down, col, true);
+        } else {
+            NO_UNROLL
+            for (int row = top; row < rows; row += BAND_DOWN)
+                store_band_run(args, job, column, first_m + row, n, row, col, false);
         }
     }
 }

@@ -72,7 +72,7 @@ kiln_status relayout_build(relayout_plan *plan, const problem *p, const kiln_ten
         reach = max_of(reach, max_of(tensor_span(t), plan->args.job[i].pixels * plan->args.job[i].runs * channels));
     }
     plan->args.first_blocks = blocks[0];
-    plan->shape = (launch_shape){.blocks = blocks[0] + blocks[1], .threads = THREADS};
+    plan->shape = (launch_shape){.blocks = blocks[0] + blocks[1], .threads = THREADS, .early = true};
     prefix_type(&prefix, "elem", tensors[tensors[0] ? 0 : 1]->type);
     prefix_index(&prefix, reach > NARROW_INDEX_LIMIT);
     prefix_const(&prefix, "THREADS", THREADS);

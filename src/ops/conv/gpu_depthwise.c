@@ -289,8 +289,10 @@ static kiln_status build(kiln_plan *plan) {
     const config *c = (const config *)plan->candidate.config;
     state *s = plan->state;
     s->args = args_of(p, c);
-    s->shape = (launch_shape){
-        .blocks = blocks_in_split(p, c) * c->splits, .threads = THREADS, .shared_bytes = (int)shared_bytes(p, c)};
+    s->shape = (launch_shape){.blocks = blocks_in_split(p, c) * c->splits,
+                              .threads = THREADS,
+                              .shared_bytes = (int)shared_bytes(p, c),
+                              .early = true};
     bool partial = is_weights(p) && c->splits > 1;
     if (partial) {
         gemm g = weights_as_product(p);

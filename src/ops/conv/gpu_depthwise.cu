@@ -64,6 +64,7 @@ DEVICE void store_strip(const depthwise_args &args, strip_place s, index_t chann
 }
 
 KERNEL(depthwise, depthwise_args, THREADS, RESIDENT) {
+    follow_last_launch();
     int block = block_id(), mine = (u32)thread_id() % LANES * CHANNELS;
     index_t channel = (index_t)take_digit(block, args.channel_blocks) * BLOCK_CHANNELS;
     stage_weights(args, channel, (float *)shared_memory());

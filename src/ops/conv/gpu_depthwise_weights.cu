@@ -71,6 +71,7 @@ DEVICE void store_totals(const depthwise_args &args, const float *totals, index_
 }
 
 KERNEL(depthwise_weights, depthwise_args, THREADS, RESIDENT) {
+    follow_last_launch();
     int block = block_id();
     filter_part part;
     part.row = take_digit(block, args.row_parts) * ROWS;
