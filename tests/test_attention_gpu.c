@@ -98,8 +98,7 @@ static int add_tilings(const problem *base, bool hopper, candidate *to) {
         *c = (candidate){p->backward ? &attention_gpu_backward : &attention_gpu_forward, {.workspace_bytes = 1 << 20}};
         snprintf(c->choice.text, sizeof c->choice.text, "tiling %d of tier %d", i, hopper);
         if (p->backward)
-            *(backward_config *)c->config =
-                (backward_config){{first[i % firsts].tiling, second[i % seconds].tiling}, 2, true};
+            *(backward_config *)c->config = (backward_config){{first[i % firsts], second[i % seconds]}, 2, true};
         else *(tiling_choice *)c->config = first[i];
     }
     return count;

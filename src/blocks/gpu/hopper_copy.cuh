@@ -24,3 +24,6 @@ DEVICE void copy_bulk(void *to, const void *from, int bytes, u64 *gate) {
                  "l"(from), "r"(bytes), "r"(shared_address(gate))
                  : "memory");
 }
+
+/* Brings a line as far as the cache that all units share. */
+DEVICE void copy_prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }

@@ -39,7 +39,9 @@ kiln_status attention_add_step(kiln_plan *plan, const char *path, const char *en
         text_free(&prefix->lines);
         return KILN_OK;
     }
-    if (!step.only_for_amax) prefix_problem(prefix, as_attention(plan->problem), s->args.padded_queries);
+    bool kept = s->args.padded_queries && step.tiling.pass != PASS_DQ; /* that pass writes them */
+    if (!step.only_for_amax) prefix_problem(prefix, as_attention(plan->problem), kept);
+    step.shape.early = true;
     s->steps[s->step_count] = step;
     return kernel_get(plan->problem->device, path, entry, prefix, &s->steps[s->step_count++].kernel);
 }
@@ -49,13 +51,14 @@ kiln_status attention_add_tiled(kiln_plan *plan, attention_tiling t, int splits)
     attention_step step = {.tiling = t, .reads_rotated_q = p->rotary_pairs};
     step.shape = attention_tiling_launch(p, t, splits, &step.schedule);
     bool ragged = attention_tensor(p, ATTN_QUERY_LENGTHS)->type || attention_tensor(p, ATTN_KEY_LENGTHS)->type;
+    bool packed = t.pass == PASS_O && !t.hopper; /* this kernel is the same with and without splits */
     kernel_prefix prefix = {0};
     PREFIX_CONSTS(
         &prefix, {"ROW_WAVES", t.row_waves}, {"KEY_WAVES", t.key_waves}, {"COL_WAVES", t.col_waves}, {"COLS", t.cols},
         {"STAGES", t.stages}, {"OWN_STAGES", t.own_stages}, {"BLOCKS", attention_tiling_blocks(p, t)},
         {"TAKE_TURNS", t.take_turns}, {"OWN_KEYS", pass_owns_keys(t.pass)}, {"HEAD_SUMS", pass_has_head_sums(t.pass)},
-        {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", t.pass == PASS_O && !t.hopper},
-        {"RAGGED", t.hopper && ragged}, {"CAPPED", p->softcap != 0}, {"DROPS", p->drops},
+        {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", packed}, {"SPLIT", packed || splits > 1},
+        {"STAGES_O", t.stages_o}, {"RAGGED", t.hopper && ragged}, {"CAPPED", p->softcap != 0}, {"DROPS", p->drops},
         {"MASKED", attention_tensor(p, ATTN_MASK)->type != 0}, {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type},
         {"ALLOW_TF32", p->type == KILN_F32 && p->base.flags & KILN_ALLOW_TF32});
     if (t.pass == PASS_DBIAS)
@@ -98,20 +101,20 @@ static bool wants_amax(const attention_problem *p, const call *c) {
     return false;
 }
 
+static kiln_status map_operand(const attention_problem *p, const call *c, int index, int rows, tensor_map *map) {
+    kiln_device *device = p->base.device;
+    if (!c->data[index] || !device->backend->map_tensor) return KILN_OK;
+    return device->backend->map_tensor(device, attention_tensor(p, index), c->data[index], rows, map);
+}
+
 static kiln_status launch_hopper(const attention_problem *p, const attention_step *step, const call *c,
                                  const attention_args *attention) {
     hopper_args args = {.attention = *attention};
-    kiln_device *device = p->base.device;
-    const int queries[2] = {step->reads_rotated_q ? ATTN_O : ATTN_Q, ATTN_DO}, keys[2] = {ATTN_K, ATTN_V};
-    bool owns_keys = pass_owns_keys(step->tiling.pass);
-    for (int i = 0; i < 2 && device->backend->map_tensor; i++) {
-        int own = owns_keys ? keys[i] : queries[i], other = owns_keys ? queries[i] : keys[i];
-        if (c->data[own])
-            TRY(device->backend->map_tensor(device, attention_tensor(p, own), c->data[own], 16 * step->tiling.row_waves,
-                                            &args.own[i]));
-        TRY(device->backend->map_tensor(device, attention_tensor(p, other), c->data[other], step->tiling.cols,
-                                        &args.other[i]));
-    }
+    attention_tiling t = step->tiling;
+    const int queries[] = {step->reads_rotated_q ? ATTN_O : ATTN_Q, ATTN_DO, ATTN_O}, keys[] = {ATTN_K, ATTN_V};
+    const int *own = pass_owns_keys(t.pass) ? keys : queries, *other = pass_owns_keys(t.pass) ? queries : keys;
+    for (int i = 0; i < 2 + t.stages_o; i++) TRY(map_operand(p, c, own[i], 16 * t.row_waves, &args.own[i]));
+    for (int i = 0; i < 2; i++) TRY(map_operand(p, c, other[i], t.cols, &args.other[i]));
     return kernel_launch(step->kernel, step->shape, &args, c->stream);
 }
 
@@ -121,6 +124,7 @@ kiln_status attention_launch(const kiln_plan *plan, const call *c) {
     attention_args args = s->args;
     memcpy(args.data, c->data, sizeof args.data);
     args.numbers = args.parts.o = (void *)c->workspace;
+    if (s->gradient_parts_at) args.gradient_parts = (float *)(c->workspace + s->gradient_parts_at);
     if (args.parts.count)
         args.parts.top = (float *)(c->workspace + s->tops_at), args.parts.sum = (float *)(c->workspace + s->sums_at);
     for (const attention_step *step = s->steps; step < s->steps + s->step_count; step++) {

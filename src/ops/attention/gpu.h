@@ -19,34 +19,35 @@ typedef struct {
     u8 key_waves, col_waves;
     u8 pass;
     bool hopper, take_turns;
+    bool stages_o; /* o comes with the own tiles, for delta */
 } attention_tiling;
 
 /* ---- Choosing (gpu_tilings.c) ---- */
 
 typedef struct {
     attention_tiling tiling;
-    int splits; /* of the keys among blocks */
+    int splits; /* of the other rows among blocks */
     double seconds;
 } tiling_choice;
 
 typedef struct {
-    attention_tiling tilings[3];
+    tiling_choice choices[3];
     int passes;
     bool kept; /* the row_numbers are in the workspace */
 } backward_config;
 
 /* Writes the best `most` tilings of a pass on one tier, fastest first, and gives their count. The portable tier always
- * has one, unless they have to split the keys. */
+ * has one, unless they have to be split. */
 int attention_tilings(const attention_problem *p, attention_pass pass, bool hopper, bool split, tiling_choice *best,
                       int most);
-/* "128x64x2": own rows, other rows and stages. */
-void attention_tiling_describe(attention_tiling t, text *out);
+/* "128x64x2" or "128x64x2 splits=4": own rows, other rows and stages. */
+void attention_tiling_describe(const tiling_choice *choice, text *out);
 launch_shape attention_tiling_launch(const attention_problem *p, attention_tiling t, int splits, work_order *numbering);
 int attention_tiling_blocks(const attention_problem *p, attention_tiling t); /* on a unit at once */
 
 /* ---- Building and running (gpu.c) ---- */
 
-enum { MOST_STEPS = 7 };
+enum { PART_RUN = 4 /* columns of a split's results that move at once */, MOST_STEPS = 9 };
 
 typedef struct {
     const kernel *kernel;
@@ -61,7 +62,7 @@ typedef struct {
     attention_args args;
     attention_step steps[MOST_STEPS];
     int step_count;
-    size_t tops_at, sums_at; /* in the workspace, after the parts' o */
+    size_t tops_at, sums_at, gradient_parts_at; /* in the workspace */
 } attention_state;
 
 /* The most columns that may move at once in the operands of this list, which ends with -1. */

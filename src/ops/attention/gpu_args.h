@@ -37,10 +37,11 @@ typedef struct {
     parts_args parts;     /* forward, if the keys are split */
     row_numbers *numbers; /* backward, if there is a workspace: `padded_queries` for each head */
     i64 padded_queries;
+    float *gradient_parts; /* backward, if a pass is split: see gpu_gradient_parts.cuh */
     i32 dbias_shape[4];
 } attention_args;
 
 typedef struct {
-    tensor_map own[2], other[2]; /* of the head size, and of the value size */
+    tensor_map own[3], other[2]; /* of the head size, of the value size, and o */
     attention_args attention;
 } hopper_args;

@@ -1,44 +1,79 @@
-/* The backward pass on a GPU: each query's numbers, dq, dk and dv, and then the gradients of the bias and the sinks. */
+/* The backward pass on a GPU: dq with each query's numbers, dk and dv, and then the gradients of the bias and the
+ * sinks.
+ */
 #include "ops/attention/gpu.h"
 
-enum { THREADS = 256, MOST_PASSES = 3, MOST_TILINGS = 2 };
+enum { THREADS = 256, MOST_TILINGS = 2 };
+
+/* ---- The workspace: the numbers, and then the parts of one split pass at a time ---- */
 
 /* Tiles of queries are copied whole, so each head has room for its last. */
 static i64 padded_queries(const attention_problem *p, const backward_config *c) {
     i64 padded = 0;
     for (int i = 1; c->kept && i < c->passes; i++)
-        padded = max_of(padded, round_up(p->rule.queries, c->tilings[i].cols));
+        padded = max_of(padded, round_up(p->rule.queries, c->choices[i].tiling.cols));
     return padded;
 }
 
-/* Offers each pass's best tiling together, then each one's second best, and so on. */
-static void offer_passes(const attention_problem *p, bool hopper, bool kept, const attention_pass *passes, int count,
-                         proposals *out) {
+static size_t numbers_bytes(const attention_problem *p, const backward_config *c) {
+    return (size_t)(p->batch * p->heads * padded_queries(p, c)) * sizeof(row_numbers);
+}
+
+/* As gpu_gradient_parts.cuh has them. */
+static work_order parts_of(const attention_problem *p, const tiling_choice *choice) {
+    int pass = choice->tiling.pass;
+    i64 heads = pass_owns_keys(pass) ? p->kv_heads : p->heads,
+        rows = pass_owns_keys(pass) ? p->rule.keys : p->rule.queries;
+    i64 runs = pass_has_head_sums(pass) * ceil_div(p->head_size, PART_RUN) +
+               pass_has_value_sums(pass) * ceil_div(p->value_size, PART_RUN);
+    return (work_order){.splits = divisor_of(choice->splits),
+                        .tiles = divisor_of(rows),
+                        .owners = divisor_of(heads),
+                        .pack = divisor_of(runs),
+                        .units = choice->splits > 1 ? p->batch * heads * rows * runs : 0};
+}
+
+static size_t workspace_bytes(const attention_problem *p, const backward_config *c) {
+    i64 runs = 0;
+    for (int i = 0; i < c->passes; i++) runs = max_of(runs, c->choices[i].splits * parts_of(p, &c->choices[i]).units);
+    return numbers_bytes(p, c) + (size_t)runs * PART_RUN * sizeof(float);
+}
+
+/* ---- Proposing ---- */
+
+static void offer_config(const attention_problem *p, const backward_config *c, proposals *out) {
     static const char *const names[] = {[PASS_DQ] = "dq", [PASS_DK_DV] = "dk,dv", [PASS_DK] = "dk", [PASS_DV] = "dv"};
-    tiling_choice best[MOST_PASSES][MOST_TILINGS];
-    int found[MOST_PASSES], most = 0;
+    text name = {0};
+    double seconds = 0;
+    for (int i = 0; i < c->passes; i++) {
+        seconds += c->choices[i].seconds;
+        text_printf(&name, "%s%s=", i ? " " : "", names[c->choices[i].tiling.pass]);
+        attention_tiling_describe(&c->choices[i], &name);
+    }
+    if (!name.failed)
+        offer(out, c, sizeof *c, c->kept ? seconds : 1.5 * seconds, workspace_bytes(p, c), "%s%s%s",
+              c->choices[0].tiling.hopper ? "hopper " : "", name.chars, c->kept ? "" : " lean");
+    text_free(&name);
+}
+
+/* Offers each pass's best tiling together; the second best; and the best again, split wherever that helps. */
+static void offer_tier(const attention_problem *p, bool hopper, const attention_pass *passes, int count,
+                       proposals *out) {
+    backward_config first = {.passes = count, .kept = true}, second = first, split = first;
+    bool has_second = false, has_split = false;
     for (int i = 0; i < count; i++) {
-        found[i] = attention_tilings(p, passes[i], hopper, false, best[i], kept ? MOST_TILINGS : 1);
-        if (!found[i]) return;
-        most = (int)max_of(most, found[i]);
+        tiling_choice best[MOST_TILINGS], divided;
+        int found = attention_tilings(p, passes[i], hopper, false, best, MOST_TILINGS);
+        if (!found) return;
+        bool helps = attention_tilings(p, passes[i], hopper, true, &divided, 1) && divided.seconds < best->seconds;
+        first.choices[i] = best[0], second.choices[i] = best[found - 1], split.choices[i] = helps ? divided : best[0];
+        has_second |= found > 1, has_split |= helps;
     }
-    for (int rank = 0; rank < most; rank++) {
-        backward_config c = {.passes = count, .kept = kept};
-        text name = {0};
-        double seconds = 0;
-        for (int i = 0; i < count; i++) {
-            const tiling_choice *choice = &best[i][min_of(rank, found[i] - 1)];
-            c.tilings[i] = choice->tiling;
-            seconds += choice->seconds;
-            text_printf(&name, "%s%s=", i ? " " : "", names[passes[i]]);
-            attention_tiling_describe(choice->tiling, &name);
-        }
-        size_t workspace = (size_t)(p->batch * p->heads * padded_queries(p, &c)) * sizeof(row_numbers);
-        if (!name.failed)
-            offer(out, &c, sizeof c, kept ? seconds + LAUNCH_SECONDS : 1.5 * seconds, workspace, "%s%s%s",
-                  hopper ? "hopper " : "", name.chars, kept ? "" : " lean");
-        text_free(&name);
-    }
+    offer_config(p, &first, out);
+    if (has_second) offer_config(p, &second, out);
+    if (has_split) offer_config(p, &split, out);
+    first.kept = false;
+    if (!hopper) offer_config(p, &first, out);
 }
 
 static void propose(const problem *base, proposals *out) {
@@ -46,37 +81,46 @@ static void propose(const problem *base, proposals *out) {
     if (!p->backward) return;
     static const attention_pass together[] = {PASS_DQ, PASS_DK_DV}, apart[] = {PASS_DQ, PASS_DK, PASS_DV};
     bool wide = p->head_size + p->value_size > 256; /* a Hopper squad cannot hold both dk and dv */
-    offer_passes(p, true, true, wide ? apart : together, wide ? 3 : 2, out);
-    offer_passes(p, false, true, together, 2, out);
-    offer_passes(p, false, false, together, 2, out);
+    offer_tier(p, true, wide ? apart : together, wide ? 3 : 2, out);
+    offer_tier(p, false, together, 2, out);
 }
 
-static kiln_status add_small(kiln_plan *plan, const char *path, const char *entry, attention_step step) {
+/* ---- Building ---- */
+
+static kiln_status add_pass(kiln_plan *plan, const tiling_choice *choice) {
+    TRY(attention_add_tiled(plan, choice->tiling, choice->splits));
+    int pass = choice->tiling.pass;
+    attention_step step = {.schedule = parts_of(as_attention(plan->problem), choice)};
+    step.shape = (launch_shape){ceil_div(step.schedule.units, THREADS), THREADS};
     kernel_prefix prefix = {0};
-    prefix_const(&prefix, "THREADS", step.shape.threads = THREADS);
-    return attention_add_step(plan, path, entry, &prefix, step);
+    PREFIX_CONSTS(&prefix, {"THREADS", THREADS}, {"OWN_KEYS", pass_owns_keys(pass)},
+                  {"HEAD_SUMS", pass_has_head_sums(pass)}, {"VALUE_SUMS", pass_has_value_sums(pass)});
+    return attention_add_step(plan, "ops/attention/gpu_gradient_parts.cu", "attention_add_parts", &prefix, step);
+}
+
+static kiln_status add_dsinks(kiln_plan *plan) {
+    i64 heads = attention_tensor(as_attention(plan->problem), ATTN_DSINKS)->shape[0];
+    kernel_prefix prefix = {0};
+    prefix_const(&prefix, "THREADS", THREADS);
+    return attention_add_step(plan, "ops/attention/gpu_dsinks.cu", "attention_dsinks", &prefix,
+                              (attention_step){.shape = {heads, THREADS, .shared_bytes = THREADS}});
 }
 
 static kiln_status build(kiln_plan *plan) {
     const attention_problem *p = as_attention(plan->problem);
     const backward_config *c = (const backward_config *)plan->candidate.config;
-    attention_args *args = &((attention_state *)plan->state)->args;
+    attention_state *s = plan->state;
     TRY(attention_begin(plan));
-    args->padded_queries = padded_queries(p, c);
-    work_order rows = {.tiles = divisor_of(args->padded_queries),
-                       .owners = divisor_of(p->heads),
-                       .units = p->batch * p->heads * args->padded_queries};
-    TRY(add_small(plan, "ops/attention/gpu_numbers.cu", "attention_numbers",
-                  (attention_step){.shape = {ceil_div(rows.units, THREADS / 4)}, .schedule = rows}));
-    for (int i = 0; i < c->passes; i++) TRY(attention_add_tiled(plan, c->tilings[i], 1));
+    s->args.padded_queries = padded_queries(p, c);
+    s->gradient_parts_at = numbers_bytes(p, c);
+    for (int i = 0; i < c->passes; i++) TRY(add_pass(plan, &c->choices[i]));
 
     const kiln_tensor *dbias = attention_tensor(p, ATTN_DBIAS);
     tiling_choice best;
-    for (int axis = 0; axis < 4; axis++) args->dbias_shape[axis] = (i32)dbias->shape[axis];
+    for (int axis = 0; axis < 4; axis++) s->args.dbias_shape[axis] = (i32)dbias->shape[axis];
     if (dbias->type && attention_tilings(p, PASS_DBIAS, false, false, &best, 1))
         TRY(attention_add_tiled(plan, best.tiling, 1));
-    launch_shape heads = {attention_tensor(p, ATTN_DSINKS)->shape[0], .shared_bytes = THREADS};
-    return add_small(plan, "ops/attention/gpu_dsinks.cu", "attention_dsinks", (attention_step){.shape = heads});
+    return add_dsinks(plan);
 }
 
 const solver attention_gpu_backward = {.name = "attention.gpu_backward",

@@ -8,6 +8,7 @@
  *     head_sums += ds other_head       value_sums += p other_value       (HEAD_SUMS; VALUE_SUMS) */
 #pragma once
 
+#include "ops/attention/gpu_gradient_parts.cuh"
 #include "ops/attention/gpu_numbers.cuh"
 #include "ops/attention/gpu_scores.cuh"
 
@@ -18,14 +19,32 @@ struct backward_state {
     u32 amax_ds;
 };
 
-DEVICE backward_state backward_state_of(const attention_args &args, const work &w, const own_rows &rows) {
+DEVICE backward_state backward_state_of(const attention_args &args) {
     backward_state state = {score_gain(args), factor(args, ATTN_DESCALE_DO) * factor(args, ATTN_DESCALE_V),
                             dropout_of(args)};
     state.dp_gain *= state.dropout.gain;
+    return state;
+}
+
+DEVICE void find_own_numbers(const attention_args &args, backward_state &state, const work &w, const own_rows &rows) {
     UNROLL
     for (int r = 0; r < (OWN_KEYS ? 0 : SUM_ROWS); r++)
         state.own[r] = numbers_of(args, rows.at[r], rows.at[r].row < w.s.queries, ROW_LANES);
-    return state;
+}
+
+/* Leaves them for the later passes, if there is a workspace. The last tile fills all of a head's padding. */
+DEVICE void keep_own_numbers(const attention_args &args, const backward_state &state, const work &w,
+                             const own_rows &rows) {
+    int padded = (int)args.padded_queries,
+        end = w.first + ROWS < args.rule.queries ? MIN(w.first + ROWS, padded) : padded;
+    if (w.split || lane_id() % ROW_LANES) return;
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) {
+        row_numbers numbers = state.own[r];
+        NO_UNROLL
+        for (place at = rows.at[r]; at.row < end; at.row += ROWS, numbers = row_numbers{INFINITE, 0})
+            *kept_numbers(args, at) = numbers;
+    }
 }
 
 /* Those of element i of fragment n. `columns` has the tile's, if shared memory had room for them. */
@@ -71,27 +90,42 @@ DEVICE void make_gradients(const attention_args &args, frag_sum *p, frag_sum *dp
     }
 }
 
-DEVICE void store_gradient(const attention_args &args, output out, frag_sum *sums, const own_rows &rows, float gain) {
+DEVICE void store_gradient_part(const attention_args &args, output out, frag_sum *sums, const work &w,
+                                const own_rows &rows, const float *gains) {
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) {
+        float *to = gradient_part(args, w.split, rows.at[r]) + (out.index == ATTN_DV) * HEAD_PITCH + out.first;
+        finish_sums(sums, out.count, r, gains[r]);
+        store_row(row_target{to, 1, own_row_exists(args, rows.at[r]) ? out.size - out.first : 0, TYPE_F32, 2}, sums,
+                  out.count, r);
+    }
+}
+
+DEVICE void store_gradient(const attention_args &args, output out, frag_sum *sums, const work &w, const own_rows &rows,
+                           float gain) {
     float gains[SUM_ROWS];
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) gains[r] = rows.low[r] < rows.high[r] ? gain : 0;
-    store_output(args, out, sums, rows, gains);
+    if (SPLIT) store_gradient_part(args, out, sums, w, rows, gains);
+    else store_output(args, out, sums, rows, gains);
 }
 
 /* The wave has share `part` of the columns, in so many fragments of each kind. */
-DEVICE void store_gradients(const attention_args &args, const backward_state &state, const own_rows &rows, int part,
-                            frag_sum *head_sums, int head_frags, frag_sum *value_sums, int value_frags) {
+DEVICE void store_gradients(const attention_args &args, const backward_state &state, const work &w,
+                            const own_rows &rows, int part, frag_sum *head_sums, int head_frags, frag_sum *value_sums,
+                            int value_frags) {
     if (HEAD_SUMS) {
         float gain = args.scale * factor(args, ATTN_SCALE_DS) * factor(args, ATTN_DESCALE_DS) *
                      factor(args, OWN_KEYS ? ATTN_DESCALE_Q : ATTN_DESCALE_K);
         output out = {ATTN_DQ + OWN_KEYS,     HEAD,      ATTN_SCALE_DQ + OWN_KEYS, ATTN_AMAX_DQ + OWN_KEYS,
                       16 * part * head_frags, head_frags};
-        store_gradient(args, out, head_sums, rows, gain);
+        store_gradient(args, out, head_sums, w, rows, gain);
     }
     if (VALUE_SUMS) {
         float gain = factor(args, ATTN_SCALE_S) * factor(args, ATTN_DESCALE_S) * factor(args, ATTN_DESCALE_DO);
         output out = {ATTN_DV, VALUE, ATTN_SCALE_DV, ATTN_AMAX_DV, 16 * part * value_frags, value_frags};
-        store_gradient(args, out, value_sums, rows, gain * state.dropout.gain);
+        store_gradient(args, out, value_sums, w, rows, gain * state.dropout.gain);
     }
+    if (!OWN_KEYS) keep_own_numbers(args, state, w, rows);
     if (!OWN_KEYS) publish_amax(args, ATTN_AMAX_DS, f32_bits(f32_from_bits(state.amax_ds) * args.scale) & 0x7fffffff);
 }

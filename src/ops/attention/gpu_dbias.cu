@@ -16,7 +16,8 @@ DEVICE void add_tiles(const attention_args &args, frag_sum *sums, const work &w,
     int first = MAX(key_tiles.first, w.begin / COLS), end = w.tiles ? MIN(key_tiles.end, CEIL_DIV(w.end, COLS)) : 0;
     if (first >= end) return;
     own_rows rows = own_rows_of(args, w, row_wave());
-    backward_state state = backward_state_of(args, w, rows);
+    backward_state state = backward_state_of(args);
+    find_own_numbers(args, state, w, rows);
     place tile = first_tile(args, w);
     for (tile.row = first * COLS; tile.row < end * COLS; tile.row += COLS) {
         if (tile.row == first * COLS) fetch_own_tiles(args, w);
@@ -58,6 +59,7 @@ DEVICE void store_tile(const attention_args &args, const frag_sum *sums, place f
 
 /* Units are the bias's tiles of keys (splits) and of queries (tiles), then its heads (owners). */
 KERNEL(attention_dbias, attention_args, THREADS, 1) {
+    follow_last_launch();
     int unit = block_id(), key_tile = take_digit(unit, args.schedule.splits);
     int query_tile = take_digit(unit, args.schedule.tiles), head = take_digit(unit, args.schedule.owners);
     span batches = span_of(args, 0, unit, args.batch), heads = span_of(args, 1, head, args.heads);

@@ -2,6 +2,7 @@
 #include "ops/attention/gpu_numbers.cuh"
 
 KERNEL(attention_dsinks, attention_args, THREADS, 1) {
+    follow_last_launch();
     place head = {block_id(), 0, 0};
     float sink = load_small(args, ATTN_SINKS, head), sum = 0, *sums = (float *)shared_memory();
     for (int batch = 0; batch < args.batch; batch++) {

@@ -1,7 +1,7 @@
 /* The forward pass and GQA on a GPU: append to the caches, attend, and join the keys' splits if there are any. */
 #include "ops/attention/gpu.h"
 
-enum { APPEND_THREADS = 256, PART_RUN = 4, MOST_TILINGS = 3 };
+enum { APPEND_THREADS = 256, MOST_TILINGS = 3 };
 
 static i64 part_rows(const attention_problem *p, int splits) {
     return splits > 1 ? splits * p->batch * p->heads * p->rule.queries : 0;
@@ -14,8 +14,7 @@ static void offer_tier(const attention_problem *p, bool hopper, bool split, prop
     int count = attention_tilings(p, PASS_O, hopper, split, best, COUNT(best));
     for (const tiling_choice *c = best; c < best + count; c++) {
         text name = {0};
-        attention_tiling_describe(c->tiling, &name);
-        if (split) text_printf(&name, " splits=%d", c->splits);
+        attention_tiling_describe(c, &name);
         size_t workspace = (size_t)(part_rows(p, c->splits) * (part_pitch(p) + 2)) * sizeof(float);
         if (!name.failed)
             offer(out, c, sizeof *c, c->seconds, workspace, "%stile=%s", hopper ? "hopper " : "", name.chars);
@@ -27,6 +26,7 @@ static void propose(const problem *base, proposals *out) {
     const attention_problem *p = as_attention(base);
     if (p->backward) return;
     offer_tier(p, true, false, out);
+    offer_tier(p, true, true, out);
     offer_tier(p, false, false, out);
     offer_tier(p, false, true, out);
 }

@@ -52,6 +52,7 @@ DEVICE void take_over(running &so_far, frag_sum *o, int from) {
 }
 
 KERNEL(attention_forward, attention_args, THREADS, BLOCKS) {
+    follow_last_launch();
     work w = work_of(args, block_id(), false);
     if (w.tiles) fetch_own(args, q_tile(), ATTN_Q, w);
     stream keys = stream_open(args, w);

@@ -85,7 +85,7 @@ DEVICE void store_part(const parts_args &parts, int part, place query, float top
 DEVICE void finish_rows(const attention_args &args, const work &w, const own_rows &rows, const running &so_far,
                         frag_sum *o, int first, int count, float kept_gain) {
     output out = {ATTN_O, VALUE, ATTN_SCALE_O, ATTN_AMAX_O, first, count};
-    bool split = PACKED && args.parts.count;
+    bool split = SPLIT && (!PACKED || args.parts.count);
     float gains[SUM_ROWS];
     u32 amax_s = 0;
     UNROLL

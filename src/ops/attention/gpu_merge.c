@@ -26,7 +26,7 @@ launch_shape merge_prepare(const kiln_device *device, const i64 shape[5], u32 ty
     int batch = parts->count > 2 ? 4 : 2, lanes = 1;
     while (lanes < 16 && lanes * batch < parts->count && parts->items * lanes < 1024 * device->units) lanes *= 2;
     PREFIX_CONSTS(prefix, {"PART_TYPE", type}, {"PART_RUN", run}, {"PART_LANES", lanes}, {"PART_BATCH", batch});
-    return (launch_shape){ceil_div(parts->items * lanes, THREADS), THREADS};
+    return (launch_shape){ceil_div(parts->items * lanes, THREADS), THREADS, .early = true};
 }
 
 static void propose(const problem *p, proposals *out) {

@@ -33,12 +33,16 @@ DEVICE float delta_of(const attention_args &args, place query, bool valid, int l
     return delta * factor(args, ATTN_DESCALE_O) * factor(args, ATTN_DESCALE_DO);
 }
 
-DEVICE row_numbers compute_numbers(const attention_args &args, place query, bool valid, int lanes) {
-    float shift = valid ? shift_of(args, query) * (PLAIN ? LOG2_E : 1) : INFINITE;
-    return row_numbers{shift, delta_of(args, query, valid, lanes)};
+/* In the unit of weight_of. */
+DEVICE float score_shift(const attention_args &args, place query, bool valid) {
+    return valid ? shift_of(args, query) * (PLAIN ? LOG2_E : 1) : INFINITE;
 }
 
-/* Without a workspace to keep them in (KEPT), they are computed each time. */
+DEVICE row_numbers compute_numbers(const attention_args &args, place query, bool valid, int lanes) {
+    return row_numbers{score_shift(args, query, valid), delta_of(args, query, valid, lanes)};
+}
+
+/* They are computed unless the dq pass has KEPT them in the workspace. */
 DEVICE row_numbers numbers_of(const attention_args &args, place query, bool valid, int lanes) {
     if (!KEPT) return compute_numbers(args, query, valid, lanes);
     return valid ? *kept_numbers(args, query) : row_numbers{INFINITE, 0};

@@ -47,10 +47,11 @@ DEVICE work work_at(const attention_args &args, int batch, int owner, int tile, 
     w.begin = begin / alignment * alignment;
     w.end = end_seen(w.s, highest);
     w.tiles = lowest <= highest && begin < w.end ? CEIL_DIV(w.end - w.begin, COLS) : 0;
-    if (!PACKED) return w;
+    if (!SPLIT) return w;
     int each = w.tiles, longer = take_digit(each, args.schedule.splits);
     w.begin += (split * each + MIN(split, longer)) * COLS;
     w.tiles = each + (split < longer);
+    w.end = MIN(w.end, w.begin + w.tiles * COLS);
     return w;
 }
 
@@ -61,7 +62,7 @@ DEVICE int tile_of(const attention_args &args, int index, bool second) {
 }
 
 DEVICE work work_of(const attention_args &args, int unit, bool second) {
-    int split = PACKED ? take_digit(unit, args.schedule.splits) : 0;
+    int split = SPLIT ? take_digit(unit, args.schedule.splits) : 0;
     int index = take_digit(unit, args.schedule.tiles), owner = take_digit(unit, args.schedule.owners);
     return work_at(args, unit, owner, tile_of(args, index, second), split);
 }
@@ -214,24 +215,32 @@ struct output {
     int first, count; /* the wave's first column, and its fragments */
 };
 
-/* Stores sums times each row's gain. A gain of 0 gives zeros, whatever the sums are. */
+DEVICE bool own_row_exists(const attention_args &args, place at) {
+    return at.row < (OWN_KEYS ? args.rule.keys : args.rule.queries);
+}
+
+/* As scale_row, but a gain of 0 gives zeros, whatever the sums are. */
+DEVICE void finish_sums(frag_sum *sums, int count, int r, float gain) {
+    scale_row(sums, count, r, gain);
+    if (gain != 0) return;
+    UNROLL
+    for (int c = 0; c < 4 * count; c++) sums[c / 4].v[sum_index(r, c % 4)] = 0;
+}
+
+/* Stores sums times each row's gain. */
 DEVICE void store_output(const attention_args &args, output out, frag_sum *sums, const own_rows &rows,
                          const float *gains) {
     u32 amax = 0;
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
+        finish_sums(sums, out.count, r, gains[r]);
         UNROLL
-        for (int c = 0; c < 4 * out.count; c++) {
-            float &value = sums[c / 4].v[sum_index(r, c % 4)];
-            value = gains[r] == 0 ? 0 : value * gains[r];
-            raise_amax(amax, value);
-        }
+        for (int c = 0; c < 4 * out.count; c++) raise_amax(amax, sums[c / 4].v[sum_index(r, c % 4)]);
         scale_row(sums, out.count, r, factor(args, out.scale));
         i64 stride = column_stride(args, out.index, OUT_RUN);
         i64 offset = offset_of(args, out.index, rows.at[r]) + out.first * stride;
-        bool exists = rows.at[r].row < (OWN_KEYS ? args.rule.keys : args.rule.queries);
         row_target to = {(char *)args.data[out.index] + offset * bytes_of(OUT_TYPE), stride,
-                         exists ? out.size - out.first : 0, OUT_TYPE, OUT_RUN};
+                         own_row_exists(args, rows.at[r]) ? out.size - out.first : 0, OUT_TYPE, OUT_RUN};
         store_row(to, sums, out.count, r);
     }
     publish_amax(args, out.amax, amax);

@@ -55,7 +55,8 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     memcpy(args.x_stride, o[GQA_SOFTMAX_X].tensor.stride, sizeof args.x_stride);
     memcpy(args.y_stride, o[GQA_SOFTMAX_Y].tensor.stride, sizeof args.y_stride);
     int threads = threads_of(chosen);
-    launch_shape shape = {ceil_div(args.rows, threads / chosen->team), threads, threads / 32 * 2 * (int)sizeof(float)};
+    launch_shape shape = {ceil_div(args.rows, threads / chosen->team), threads, threads / 32 * 2 * (int)sizeof(float),
+                          .early = true};
     return kernel_launch(*(const kernel **)plan->state, shape, &args, c->stream);
 }
 

@@ -36,7 +36,8 @@ static i64 summed_cols(const attention_problem *p, attention_tiling t) {
 static i64 shared_bytes(const attention_problem *p, attention_tiling t) {
     i64 bytes = type_bytes(attention_tile_type(p)), rows = 16 * t.row_waves, panel = t.hopper ? PANEL : 1;
     i64 head = round_up(padded(t, p->head_size), panel), value = round_up(padded(t, p->value_size), panel);
-    i64 own = rows * (head + (pass_has_head_sums(t.pass) ? value : 0)) * bytes, stage = t.cols * (head + value) * bytes;
+    i64 own = rows * (head + (pass_has_head_sums(t.pass) + t.stages_o) * value) * bytes,
+        stage = t.cols * (head + value) * bytes;
     if (pass_owns_keys(t.pass) && t.own_stages) stage += t.cols * (i64)sizeof(row_numbers);
     i64 tiles = t.own_stages * own + t.stages * stage + t.hopper * max_of(t.stages, t.own_stages) * GATE_BYTES;
     i64 floats = t.pass == PASS_DBIAS ? rows * t.cols : (t.key_waves - 1) * rows * (value + 12 * t.col_waves);
@@ -108,8 +109,10 @@ launch_shape attention_tiling_launch(const attention_problem *p, attention_tilin
     return (launch_shape){stays ? min_of(units, resident) : units, threads_of(p, t), (int)shared_bytes(p, t)};
 }
 
-void attention_tiling_describe(attention_tiling t, text *out) {
+void attention_tiling_describe(const tiling_choice *choice, text *out) {
+    attention_tiling t = choice->tiling;
     text_printf(out, "%dx%dx%d%s", 16 * t.row_waves, t.cols, t.stages, t.own_stages ? "" : "/unstaged");
+    if (choice->splits > 1) text_printf(out, " splits=%d", choice->splits);
 }
 
 /* ---- Cost ---- */
@@ -156,7 +159,8 @@ static double seconds_of(const attention_problem *p, attention_tiling t, int spl
     double step = t.hopper ? busy : fmax(busy * (1 + 3 / fmax(waves, 1)), 1200.0 / fmax(t.stages - 1, 0.6));
     double start = t.hopper ? 1000 : 3000, compute = tiles / fmax(together, 1) * (steps * step + start) / clock;
     double bytes = (double)(p->batch * p->kv_heads) * fmin(p->rule.keys, p->rule.queries + p->rule.before) * row_bytes;
-    bytes += (double)(p->batch * p->heads * p->rule.queries) * (row_bytes + 8.0 * (double)p->value_size * (splits - 1));
+    bytes += (double)(p->batch * p->heads * p->rule.queries) * row_bytes;
+    bytes += (double)(p->batch * owners_of(p, t) * own_rows(p, t) * summed_cols(p, t)) * 8 * (splits - 1);
     double memory = bytes / device->gpu.memory_rate;
     return (splits > 1 ? 2 : 1) * LAUNCH_SECONDS + fmax(compute, memory) + 0.2 * fmin(compute, memory);
 }
@@ -186,6 +190,7 @@ static bool complete(const attention_problem *p, attention_tiling *t) {
         return (t->key_waves == 1 || t->pass == PASS_O) && fits(p, *t);
     }
     t->key_waves = 1, t->take_turns = t->pass == PASS_O && t->row_waves > 4;
+    t->stages_o = t->pass == PASS_DQ && p->value_size <= 128 && attention_tensor(p, ATTN_O)->type == p->type;
     static const u8 stages[][2] = {{4, 2}, {3, 2}, {2, 2}, {3, 1}, {2, 1}};
     for (int i = 0; i < COUNT(stages); i++) {
         t->stages = stages[i][0], t->own_stages = stages[i][1];
@@ -203,11 +208,12 @@ static void consider(tiling_choice *best, int most, int *count, tiling_choice ch
 }
 
 /* The count of splits that is fastest, or 1. */
-static tiling_choice split_keys(const attention_problem *p, attention_tiling t) {
+static tiling_choice split_best(const attention_problem *p, attention_tiling t) {
     tiling_choice best = {t, 1, 1.5 * seconds_of(p, t, 1)};
     work_order numbering;
     i64 blocks = max_of(attention_tiling_launch(p, t, 1, &numbering).blocks, 1), units = p->base.device->units;
-    i64 most = min_of(min_of(MOST_SPLITS, p->rule.keys / t.cols), 8 * units / blocks);
+    i64 others = pass_owns_keys(t.pass) ? p->rule.queries : p->rule.keys;
+    i64 most = min_of(min_of(MOST_SPLITS, others / t.cols), 8 * units / blocks);
     for (int splits = 2; splits <= most; splits++) {
         double seconds = seconds_of(p, t, splits);
         if (seconds < best.seconds) best = (tiling_choice){t, splits, seconds};
@@ -225,7 +231,7 @@ int attention_tilings(const attention_problem *p, attention_pass pass, bool hopp
         bool last_resort = !hopper && t.stages == 1;
         if (count && last_resort) break;
         if (!complete(p, &t)) continue;
-        tiling_choice choice = split ? split_keys(p, t) : (tiling_choice){t, 1, seconds_of(p, t, 1)};
+        tiling_choice choice = split ? split_best(p, t) : (tiling_choice){t, 1, seconds_of(p, t, 1)};
         if (!split || choice.splits > 1) consider(best, most, &count, choice);
     }
     return count;

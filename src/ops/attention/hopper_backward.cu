@@ -42,13 +42,37 @@ DEVICE void add_tile(const attention_args &args, gradients &sums, backward_state
     if (VALUE_SUMS) release(VALUE_RING, now);
 }
 
+/* Waits for the own tiles, which hold all that delta needs. The statistics arrive meanwhile. */
+DEVICE void take_own_numbers(const attention_args &args, backward_state &state, const work &w, const own_rows &rows,
+                             turn own) {
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) state.own[r].shift = score_shift(args, rows.at[r], rows.at[r].row < w.s.queries);
+    wait_until_full(OWN_RING, own);
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) {
+        float delta = 0;
+        UNROLL
+        for (int run = 0; run < 2 * CEIL_DIV(VALUE, PANEL_COLS); run++) {
+            int row = rows.at[r].row - w.first, col = run / 2 * PANEL_COLS + lane_id() % ROW_LANES * 16 + run % 2 * 8;
+            float o[8], d_o[8];
+            load_f32(o, panel_at((elem *)own_o_tile(own), ROWS, PANEL_COLS, row, col), 8);
+            load_f32(d_o, panel_at((elem *)own_value_tile(own), ROWS, PANEL_COLS, row, col), 8);
+            UNROLL
+            for (int i = 0; i < 8; i++) delta = fmaf(o[i], d_o[i], delta);
+        }
+        state.own[r].delta = row_sum(delta) * factor(args, ATTN_DESCALE_O) * factor(args, ATTN_DESCALE_DO);
+    }
+}
+
 DEVICE void work_through(const attention_args &args, int squad) {
     if (squad == SQUADS - 1) pass_turn(squad);
     turn own = {}, now = {};
     work w;
     for (int number = 0; find_work(args, number, w); number++) {
         own_rows rows = own_rows_of(args, w, wave_id());
-        backward_state state = backward_state_of(args, w, rows);
+        backward_state state = backward_state_of(args);
+        if (STAGES_O && w.tiles) take_own_numbers(args, state, w, rows, own);
+        else find_own_numbers(args, state, w, rows);
         gradients sums = {};
         if (w.tiles) {
             wait_until_full(OWN_RING, own);
@@ -59,7 +83,7 @@ DEVICE void work_through(const attention_args &args, int squad) {
             release(OWN_RING, own);
             own = next_turn(own, OWN_STAGES);
         }
-        store_gradients(args, state, rows, 0, sums.head, HEAD_FRAGS, sums.value, VALUE_FRAGS);
+        store_gradients(args, state, w, rows, 0, sums.head, HEAD_FRAGS, sums.value, VALUE_FRAGS);
     }
     if (!squad) await_turn(squad);
 }

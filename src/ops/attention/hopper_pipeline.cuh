@@ -16,7 +16,7 @@
 #define HEAD_FRAGS CEIL_DIV(HEAD, 16)
 #define VALUE_FRAGS CEIL_DIV(VALUE, 16)
 #define TILE_BYTES(rows, size) ((rows)*CEIL_DIV(size, PANEL_COLS) * PANEL_COLS * elem_bytes)
-#define OWN_BYTES (TILE_BYTES(ROWS, HEAD) + (HEAD_SUMS ? TILE_BYTES(ROWS, VALUE) : 0))
+#define OWN_BYTES (TILE_BYTES(ROWS, HEAD) + (HEAD_SUMS + STAGES_O) * TILE_BYTES(ROWS, VALUE))
 #define STAGE_BYTES (TILE_BYTES(COLS, HEAD) + TILE_BYTES(COLS, VALUE))
 #define NUMBERS_BYTES (OWN_KEYS ? COLS * (int)sizeof(row_numbers) : 0)
 
@@ -34,6 +34,7 @@ DEVICE turn next_turn(turn t, int stages) {
 
 DEVICE char *own_head_tile(turn t) { return shared_memory() + t.stage * OWN_BYTES; }
 DEVICE char *own_value_tile(turn t) { return own_head_tile(t) + TILE_BYTES(ROWS, HEAD); }
+DEVICE char *own_o_tile(turn t) { return own_value_tile(t) + TILE_BYTES(ROWS, VALUE); }
 DEVICE char *head_tile(turn t) { return own_head_tile(turn{OWN_STAGES}) + t.stage * STAGE_BYTES; }
 DEVICE char *value_tile(turn t) { return head_tile(t) + TILE_BYTES(COLS, HEAD); }
 DEVICE char *numbers_tile(turn t) { return head_tile(turn{STAGES}) + t.stage * NUMBERS_BYTES; }
@@ -107,15 +108,23 @@ DEVICE void hand_over(u64 *gate) {
     if (!lane_id()) gate_arrive(gate);
 }
 
+DEVICE void prefetch_statistics(const attention_args &args, const work &w) {
+    place query = own_place(args, w, lane_id() * (ROWS / WAVE));
+    if (args.data[ATTN_LSE] && query.row < w.s.queries)
+        copy_prefetch((const float *)args.data[ATTN_LSE] + offset_of(args, ATTN_LSE, query));
+}
+
 DEVICE void feed(const attention_args &args, const hopper_args &maps) {
     turn own = {}, other = {};
     work w;
     for (int number = 0; find_work(args, number, w); number++) {
         if (!w.tiles) continue;
         place first = own_place(args, w, 0), tile = first_tile(args, w);
+        if (HEAD_SUMS && !OWN_KEYS) prefetch_statistics(args, w);
         u64 *gate = claim(OWN_RING, own);
         feed_tile(args, own_head_tile(own), maps.own[0], OWN_HEAD, w, first, ROWS, gate);
         if (HEAD_SUMS) feed_tile(args, own_value_tile(own), maps.own[1], OWN_VALUE, w, first, ROWS, gate);
+        if (STAGES_O) feed_tile(args, own_o_tile(own), maps.own[2], ATTN_O, w, first, ROWS, gate);
         hand_over(gate);
         own = next_turn(own, OWN_STAGES);
         NO_UNROLL
@@ -146,6 +155,7 @@ DEVICE void run_roles(const hopper_args &args) {
         squad_publish();
     }
     block_barrier();
+    follow_last_launch();
     int squad = squad_id();
     if (squad == SQUADS) {
         squad_shrink(FEEDER_REGISTERS);
