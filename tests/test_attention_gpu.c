@@ -222,6 +222,18 @@ static void hopper_takes_every_option(void **state) {
     }
 }
 
+/* Pages that are smaller and larger than a tile, and lengths that end inside one. */
+static void hopper_reads_pages(void **state) {
+    (void)state;
+    if (device->gpu.capability != 90) skip();
+    for (i64 page = 16; page <= 256; page *= 16) {
+        kiln_gqa d = gqa_of((sizes){KILN_F16, 3, 4, 2, 150, 768, 128, 128});
+        d.k_cache = d.v_cache = KILN_DENSE(KILN_F16, 3 * 768 / page, 2, page, 128), d.window = 300;
+        d.block_table = KILN_DENSE(KILN_I32, 3, 768 / page);
+        verify_offered(problem_of(&d, 0), "hopper", 2);
+    }
+}
+
 /* ---- Long sums. With no workspace the keys are not split. ---- */
 
 static void fp8_error_does_not_grow_with_the_keys(void **state) {
@@ -323,6 +335,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(widest_rows_fit_the_least_memory),
         cmocka_unit_test(nothing_past_a_length_counts),
         cmocka_unit_test(hopper_takes_every_option),
+        cmocka_unit_test(hopper_reads_pages),
         cmocka_unit_test(fp8_error_does_not_grow_with_the_keys),
         cmocka_unit_test(long_sums_of_one_sign_stay_in_bounds),
         cmocka_unit_test(one_plan_serves_a_generation),

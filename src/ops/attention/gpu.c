@@ -5,12 +5,18 @@
 
 int attention_run(const attention_problem *p, const int *operands) {
     int run = 16 / type_bytes(attention_tile_type(p));
-    for (; *operands >= 0; operands++)
-        if (attention_tensor(p, *operands)->type) run = last_axis_run(&p->base, attention_tensor(p, *operands), run);
+    for (; *operands >= 0; operands++) {
+        const kiln_tensor *t = attention_tensor(p, *operands);
+        if (!t->type) continue;
+        int own = last_axis_run(&p->base, t, run);
+        bool takes_two = own * type_bytes(t->type) == 16 && t->shape[3] % run == 0; /* f32 beside 16-bit tiles */
+        run = takes_two ? run : own;
+    }
     return run;
 }
 
 int attention_input_run(const attention_problem *p) {
+    if (p->base.flags & INPUTS_ALIGNED) return 8;
     bool reads_o = p->backward || p->rotary_pairs;
     return attention_run(p, (int[]){ATTN_Q, ATTN_K, ATTN_V, ATTN_DO, reads_o ? ATTN_O : -1, -1});
 }
@@ -57,9 +63,10 @@ kiln_status attention_add_tiled(kiln_plan *plan, attention_tiling t, int splits)
         &prefix, {"ROW_WAVES", t.row_waves}, {"KEY_WAVES", t.key_waves}, {"COL_WAVES", t.col_waves}, {"COLS", t.cols},
         {"STAGES", t.stages}, {"OWN_STAGES", t.own_stages}, {"BLOCKS", attention_tiling_blocks(p, t)},
         {"TAKE_TURNS", t.take_turns}, {"OWN_KEYS", pass_owns_keys(t.pass)}, {"HEAD_SUMS", pass_has_head_sums(t.pass)},
-        {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", packed}, {"SPLIT", packed || splits > 1},
-        {"STAGES_O", t.stages_o}, {"RAGGED", t.hopper && ragged}, {"CAPPED", p->softcap != 0}, {"DROPS", p->drops},
-        {"MASKED", attention_tensor(p, ATTN_MASK)->type != 0}, {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type},
+        {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", packed}, {"PAGE_BOX", PAGE_BOX},
+        {"SPLIT", packed || splits > 1}, {"STAGES_O", t.stages_o}, {"RAGGED", t.hopper && (ragged || p->page_size)},
+        {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASKED", attention_tensor(p, ATTN_MASK)->type != 0},
+        {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type},
         {"ALLOW_TF32", p->type == KILN_F32 && p->base.flags & KILN_ALLOW_TF32});
     if (t.pass == PASS_DBIAS)
         return attention_add_step(plan, "ops/attention/gpu_dbias.cu", "attention_dbias", &prefix, step);
@@ -114,7 +121,7 @@ static kiln_status launch_hopper(const attention_problem *p, const attention_ste
     const int queries[] = {step->reads_rotated_q ? ATTN_O : ATTN_Q, ATTN_DO, ATTN_O}, keys[] = {ATTN_K, ATTN_V};
     const int *own = pass_owns_keys(t.pass) ? keys : queries, *other = pass_owns_keys(t.pass) ? queries : keys;
     for (int i = 0; i < 2 + t.stages_o; i++) TRY(map_operand(p, c, own[i], 16 * t.row_waves, &args.own[i]));
-    for (int i = 0; i < 2; i++) TRY(map_operand(p, c, other[i], t.cols, &args.other[i]));
+    for (int i = 0; i < 2; i++) TRY(map_operand(p, c, other[i], p->page_size ? PAGE_BOX : t.cols, &args.other[i]));
     return kernel_launch(step->kernel, step->shape, &args, c->stream);
 }
 

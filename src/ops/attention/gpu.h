@@ -40,6 +40,8 @@ typedef struct {
  * has one, unless they have to be split. */
 int attention_tilings(const attention_problem *p, attention_pass pass, bool hopper, bool split, tiling_choice *best,
                       int most);
+/* Whether Hopper's copy engine can follow a tensor's strides. */
+bool attention_maps(const kiln_tensor *t);
 /* "128x64x2" or "128x64x2 splits=4": own rows, other rows and stages. */
 void attention_tiling_describe(const tiling_choice *choice, text *out);
 launch_shape attention_tiling_launch(const attention_problem *p, attention_tiling t, int splits, work_order *numbering);
@@ -47,7 +49,11 @@ int attention_tiling_blocks(const attention_problem *p, attention_tiling t); /* 
 
 /* ---- Building and running (gpu.c) ---- */
 
-enum { PART_RUN = 4 /* columns of a split's results that move at once */, MOST_STEPS = 9 };
+enum {
+    PART_RUN = 4 /* columns of a split's results that move at once */,
+    MOST_STEPS = 9,
+    PAGE_BOX = 16 /* rows that Hopper copies from a page at once */
+};
 
 typedef struct {
     const kernel *kernel;
@@ -64,6 +70,9 @@ typedef struct {
     int step_count;
     size_t tops_at, sums_at, gradient_parts_at; /* in the workspace */
 } attention_state;
+
+/* Among a problem's flags, beside the public ones: KILN_UNALIGNED holds only for the outputs. */
+#define INPUTS_ALIGNED ((u64)1 << 63)
 
 /* The most columns that may move at once in the operands of this list, which ends with -1. */
 int attention_run(const attention_problem *p, const int *operands);

@@ -29,11 +29,14 @@ DEVICE tiled tiled_of(int index) {
 }
 
 /* Starts copying a run of a row, or zeros. One that is short or must be converted goes through registers. */
-DEVICE void fetch_run(elem *to, const void *base, i64 at, int type, bool valid) {
-    if (type == ELEM_TYPE && RUN * elem_bytes >= 4)
+DEVICE void fetch_run(elem *to, const void *base, tiled t, i64 at, bool valid) {
+    if (t.type == ELEM_TYPE && RUN * elem_bytes >= 4)
         return copy_async(to, (const elem *)base + at, RUN * elem_bytes, valid, false);
     float values[RUN] = {};
-    if (valid) load_numbers(values, base, at, RUN, type);
+    if (t.size)
+        load_numbers(values, base, valid ? at : 0, RUN, t.type); /* with no branch, several loads wait together */
+    UNROLL
+    for (int i = 0; i < RUN; i++) values[i] = valid ? values[i] : 0;
     store_f32(to, values, RUN);
 }
 
@@ -48,6 +51,8 @@ DEVICE void fetch_tile(const attention_args &args, elem *tile, int index, const 
     i64 start = offset_of(args, index, first);
 #if RUN * elem_bytes == 16 && TYPE == ELEM_TYPE
     UNROLL
+#elif RUN == 8
+    UNROLL_BY_4
 #else
     NO_UNROLL
 #endif
@@ -63,7 +68,7 @@ DEVICE void fetch_tile(const attention_args &args, elem *tile, int index, const 
             int col = first_col + done;
             if (runs % across && col >= t.cols) break;
             elem *to = down % 8 ? tile_at(tile, t.cols, row, col) : tile_at(tile, t.cols, first_row, col, step);
-            fetch_run(to, args.data[index], offset + col * stride, t.type, valid && (t.size == t.cols || col < t.size));
+            fetch_run(to, args.data[index], t, offset + col * stride, valid && (t.size == t.cols || col < t.size));
         }
     }
 }

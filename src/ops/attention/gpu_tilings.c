@@ -143,6 +143,8 @@ static double step_cycles(const attention_problem *p, attention_tiling t) {
     if (t.hopper) return fmax(fmax(products / 1700, 1.5 * softmax), fetch) + 0.2 * softmax + 100;
     double rate = device->gpu.matrix_flops / 2 / device->units / unit_cycles_per_second(device);
     if (p->type == KILN_F32 && device->gpu.matrix_unit) rate /= p->base.flags & KILN_ALLOW_TF32 ? 2.5 : 8;
+    int run = attention_input_run(p), run_bytes = run * type_bytes(p->type);
+    fetch *= type_is_fp8(p->type) || run_bytes < 4 ? 6 + 16.0 / run : 16.0 / run_bytes; /* by way of registers */
     return (products / (0.7 * rate) + softmax + 0.5 * fetch + rows) * (t.own_stages ? 1 : 3);
 }
 
@@ -167,16 +169,20 @@ static double seconds_of(const attention_problem *p, attention_tiling t, int spl
 
 /* ---- Choosing ---- */
 
+bool attention_maps(const kiln_tensor *t) {
+    for (u32 axis = 0; axis < t->rank; axis++)
+        if (t->shape[axis] != 1 && (t->stride[axis] <= 0 || t->stride[axis] >> 39)) return false;
+    return true;
+}
+
 static bool hopper_takes(const attention_problem *p) {
-    const kiln_device *device = p->base.device;
-    if (device->gpu.capability != 90 || type_bytes(p->type) != 2 || p->page_size || attention_input_run(p) < 8 ||
-        max_of(p->head_size, p->value_size) > 256)
+    if (p->base.device->gpu.capability != 90 || type_bytes(p->type) != 2 || p->page_size % PAGE_BOX ||
+        attention_input_run(p) < 8 || max_of(p->head_size, p->value_size) > 256)
         return false;
-    static const int inputs[] = {ATTN_Q, ATTN_K, ATTN_V, ATTN_O, ATTN_DO};
+    const int inputs[] = {ATTN_Q, ATTN_K, ATTN_V, ATTN_DO, p->backward || p->rotary_pairs ? ATTN_O : ATTN_Q};
     for (int i = 0; i < COUNT(inputs); i++) {
         const kiln_tensor *t = attention_tensor(p, inputs[i]);
-        for (u32 axis = 0; axis < t->rank; axis++)
-            if (t->shape[axis] != 1 && (t->stride[axis] <= 0 || t->stride[axis] >> 39)) return false;
+        if (t->type && (!tensor_elements(t) || !attention_maps(t))) return false;
     }
     return true;
 }

@@ -73,26 +73,33 @@ DEVICE bool find_work(const attention_args &args, int &number, work &w) {
 DEVICE void feed_last_tile(const attention_args &args, char *tile, int index, place first, int valid, int rows,
                            int size) {
     const int runs = CEIL_DIV(size, PANEL_COLS) * PANEL_COLS / 8;
-    const elem *from = (const elem *)args.data[index] + offset_of(args, index, first);
     NO_UNROLL
     for (int i = lane_id(); i < rows * runs; i += WAVE) {
         int row = i / runs, col = i % runs * 8;
-        copy_async(panel_at((elem *)tile, rows, PANEL_COLS, row, col), from + row * args.layout[index].stride[2] + col,
-                   16, first.row + row < valid && col < size, false);
+        place at = {first.batch, first.head, first.row + row};
+        bool present = at.row < valid && col < size;
+        if (index != ATTN_Q && present) at = stored_key(args, at);
+        copy_async(panel_at((elem *)tile, rows, PANEL_COLS, row, col),
+                   (const elem *)args.data[index] + offset_of(args, index, at) + col, 16, present, false);
     }
     copy_commit();
     copy_wait(0);
     squad_publish();
 }
 
+/* One lane copies a tile as one box for each panel, or several lanes share the boxes of a paged cache. */
 DEVICE void feed_tile(const attention_args &args, char *tile, const tensor_map &map, int index, const work &w,
                       place first, int rows, u64 *gate) {
-    bool keys = index == ATTN_K || index == ATTN_V;
+    bool keys = index == ATTN_K || index == ATTN_V, paged = PAGED && keys;
     int size = index == ATTN_Q || index == ATTN_K ? HEAD : VALUE, valid = keys ? w.s.keys : w.s.queries;
-    if (RAGGED && first.row + rows > valid && valid < (keys ? args.rule.keys : args.rule.queries))
+    if (RAGGED && first.row + rows > valid && (paged || valid < (keys ? args.rule.keys : args.rule.queries)))
         return feed_last_tile(args, tile, index, first, valid, rows, size);
-    if (lane_id()) return;
-    gate_promise(gate, TILE_BYTES(rows, size));
+    if (lane_id() >= (paged ? rows / PAGE_BOX : 1)) return;
+    if (paged) {
+        first = stored_key(args, place{first.batch, first.head, first.row + lane_id() * PAGE_BOX});
+        tile += lane_id() * TILE_BYTES(PAGE_BOX, PANEL_COLS);
+    }
+    gate_promise(gate, TILE_BYTES(paged ? PAGE_BOX : rows, size));
     UNROLL
     for (int col = 0; col < size; col += PANEL_COLS)
         copy_box(tile + TILE_BYTES(rows, col), map, col, first.row, first.head, first.batch, gate);
