@@ -52,6 +52,7 @@ kiln_status attention_add_step(kiln_plan *plan, const char *path, const char *en
     return kernel_get(plan->problem->device, path, entry, prefix, &s->steps[s->step_count++].kernel);
 }
 
+/* KILN_ALLOW_TF32 is not taken up: the exponential would magnify the rounding of q and k past the bound. */
 kiln_status attention_add_tiled(kiln_plan *plan, attention_tiling t, int splits) {
     const attention_problem *p = as_attention(plan->problem);
     attention_step step = {.tiling = t, .reads_rotated_q = p->rotary_pairs};
@@ -66,8 +67,7 @@ kiln_status attention_add_tiled(kiln_plan *plan, attention_tiling t, int splits)
         {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", packed}, {"PAGE_BOX", PAGE_BOX},
         {"SPLIT", packed || splits > 1}, {"STAGES_O", t.stages_o}, {"RAGGED", t.hopper && (ragged || p->page_size)},
         {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASKED", attention_tensor(p, ATTN_MASK)->type != 0},
-        {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type},
-        {"ALLOW_TF32", p->type == KILN_F32 && p->base.flags & KILN_ALLOW_TF32});
+        {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type});
     if (t.pass == PASS_DBIAS)
         return attention_add_step(plan, "ops/attention/gpu_dbias.cu", "attention_dbias", &prefix, step);
     static const char *const paths[2][2] = {{"ops/attention/gpu_forward.cu", "ops/attention/gpu_backward.cu"},

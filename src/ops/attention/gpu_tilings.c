@@ -142,7 +142,7 @@ static double step_cycles(const attention_problem *p, attention_tiling t) {
     double fetch = (double)(t.cols * (p->head_size + p->value_size) * type_bytes(attention_tile_type(p))) / 48;
     if (t.hopper) return fmax(fmax(products / 1700, 1.5 * softmax), fetch) + 0.2 * softmax + 100;
     double rate = device->gpu.matrix_flops / 2 / device->units / unit_cycles_per_second(device);
-    if (p->type == KILN_F32 && device->gpu.matrix_unit) rate /= p->base.flags & KILN_ALLOW_TF32 ? 2.5 : 8;
+    if (p->type == KILN_F32 && device->gpu.matrix_unit) rate /= 8;
     int run = attention_input_run(p), run_bytes = run * type_bytes(p->type);
     fetch *= type_is_fp8(p->type) || run_bytes < 4 ? 6 + 16.0 / run : 16.0 / run_bytes; /* by way of registers */
     return (products / (0.7 * rate) + softmax + 0.5 * fetch + rows) * (t.own_stages ? 1 : 3);
