@@ -33,6 +33,7 @@ DEVICE int block_count() { return sim->blocks; }
 DEVICE void block_barrier() { sim->block_barrier(); }
 DEVICE void wave_barrier() { sim->exchange(); }
 DEVICE void follow_last_launch() {}
+DEVICE void admit_next_launch() {}
 DEVICE char *shared_memory() { return sim->shared; }
 
 DEVICE u32 wave_read(u32 value, int lane) {
@@ -41,6 +42,11 @@ DEVICE u32 wave_read(u32 value, int lane) {
 }
 
 DEVICE u32 wave_read_xor(u32 value, int mask) { return wave_read(value, sim->thread % WAVE ^ mask); }
+
+DEVICE bool wave_any(bool mine) {
+    for (int mask = 1; mask < WAVE; mask *= 2) mine |= wave_read_xor(mine, mask);
+    return mine;
+}
 
 DEVICE void atomic_max(u32 *to, u32 value) { *to = *to > value ? *to : value; }
 

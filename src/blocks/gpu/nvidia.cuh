@@ -38,11 +38,19 @@ DEVICE void block_barrier() { __syncthreads(); }
 /* Orders the shared-memory accesses of one wave's lanes. */
 DEVICE void wave_barrier() { __syncwarp(); }
 
-/* In an early launch, every thread calls it before it touches global memory. It waits for the stream's last launch to
- * end, and lets the next one set itself up meanwhile. */
+/* In an early launch, every thread calls it before it touches global memory: it waits for the stream's last launch to
+ * end. */
 DEVICE void follow_last_launch() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Once all blocks have called it or ended, an early launch may take what room is free. If that is long before these
+ * blocks end, and the next are few, they are spread unevenly. */
+DEVICE void admit_next_launch() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
@@ -55,6 +63,7 @@ DEVICE char *shared_memory() {
 /* Every lane of the wave must call it. */
 DEVICE u32 wave_read(u32 value, int lane) { return __shfl_sync(0xffffffff, value, lane); }
 DEVICE u32 wave_read_xor(u32 value, int mask) { return __shfl_xor_sync(0xffffffff, value, mask); }
+DEVICE bool wave_any(bool mine) { return __any_sync(0xffffffff, mine); }
 
 /* In global memory. The order of several makes no difference. */
 DEVICE void atomic_max(u32 *to, u32 value) { atomicMax(to, value); }

@@ -77,6 +77,7 @@ KERNEL(attention_forward, attention_args, THREADS, BLOCKS) {
         accumulate(o, s, v_tile(stage), VALUE_COLS);
     }
 
+    admit_next_launch();
     if (KEY_WAVES > 1 || !OWN_STAGES) block_barrier(); /* the tiles are done with, and so is q, which o may replace */
     if (KEY_WAVES > 1) {
         if (key_wave()) hand_over(so_far, o);

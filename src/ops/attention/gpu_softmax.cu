@@ -88,6 +88,7 @@ DEVICE row row_of(const gqa_softmax_args &args) {
 
 KERNEL(gqa_softmax, gqa_softmax_args, THREADS, 1) {
     follow_last_launch();
+    admit_next_launch();
     row r = row_of(args);
     int lane_col = (u32)thread_id() % TEAM * RUN, start = r.span.low / RUN * RUN, first = start + lane_col;
     u32 words[HELD][4] = {};

@@ -163,6 +163,7 @@ DEVICE void run_roles(const hopper_args &args) {
     }
     block_barrier();
     follow_last_launch();
+    admit_next_launch();
     int squad = squad_id();
     if (squad == SQUADS) {
         squad_shrink(FEEDER_REGISTERS);
