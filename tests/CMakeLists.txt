@@ -56,7 +56,8 @@ add_simulated_sweeps(attention 4 3)
 add_simulated_sweeps(gqa 1 1)
 add_simulated_sweeps(gqa_softmax 3 2)
 add_simulated_sweeps(merge 2 1)
-set_tests_properties(test_attention_gpu PROPERTIES LABELS kernels)
+add_simulated_sweeps(rnn 5 4)
+set_tests_properties(test_attention_gpu test_rnn_gpu PROPERTIES LABELS kernels)
 set_tests_properties(test_conv_gpu test_targets PROPERTIES LABELS kernels)
 
 # faulty_kiln is the command with solvers that are wrong on purpose.

@@ -176,6 +176,7 @@ static kiln_status cuda_open(kiln_device *device, int index) {
     device->memory_bytes = memory_bytes;
     device->units = attribute(s, DEVICE_MULTIPROCESSORS);
     device->gpu.shared_bytes = attribute(s, DEVICE_SHARED_BYTES);
+    if (device->units < 100) device->gpu.cluster = (int)min_of(device->gpu.cluster, 8); /* a slice of a GPU */
     device->gpu.cooperative = attribute(s, DEVICE_COOPERATIVE_LAUNCH);
     describe_speed(device, s);
     s->reads_host_memory = attribute(s, DEVICE_READS_PAGEABLE_MEMORY);

@@ -60,15 +60,30 @@ DEVICE float fast_exp2(float x) { return flushed(exp2f(x)); }
 DEVICE float fast_reciprocal(float x) { return flushed(1 / flushed(x)); }
 DEVICE float fast_log2(float x) { return log2f(flushed(x)); }
 
+DEVICE void load_if(bool wanted, u32 &word, const void *from, int bytes) {
+    if (wanted) word = bytes == 2 ? *(const u16 *)from : *(const u32 *)from;
+}
+
+DEVICE void store_if(bool wanted, void *to, u32 word, int bytes) {
+    if (wanted) __builtin_memcpy(to, &word, bytes);
+}
+
+DEVICE void prefetch_if(bool wanted, const void *from) {
+    if (wanted) (void)*(const volatile char *)from;
+}
+
 DEVICE void copy_async(void *to, const void *from, int bytes, bool valid, bool) {
     sim->copy_async(to, valid ? from : nullptr, bytes);
 }
 #define copy_commit() sim->copy_commit()
 #define copy_wait(pending) sim->copy_wait(pending)
 
-DEVICE void counter_raise(u32 *counter) { ++*counter; }
-DEVICE void counter_wait(const u32 *counter, u32 target) {
-    while ((i32)(*counter - target) < 0) sim->poll();
+DEVICE void grid_fence() {}
+DEVICE void store_watched(void *to, const u32 *words) { __builtin_memcpy(to, words, 16); }
+DEVICE void load_watched_if(bool wanted, u32 *words, const void *from) {
+    if (!wanted) return;
+    sim->poll();
+    __builtin_memcpy(words, from, 16);
 }
 
 struct sim_mailbox {

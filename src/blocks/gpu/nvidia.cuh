@@ -123,6 +123,26 @@ DEVICE float fast_log2(float x) {
     return x;
 }
 
+/* ---- Global memory on a condition. These never branch, so the compiler can mix them with other work. ---- */
+
+#define ONLY_IF(condition, instruction) "{.reg .pred p; setp.ne.b32 p, " condition ", 0; @p " instruction ";}"
+
+/* 2 or 4 bytes (a constant). The word keeps its value if they are not wanted. */
+DEVICE void load_if(bool wanted, u32 &word, const void *from, int bytes) {
+    if (bytes == 2) asm volatile(ONLY_IF("%2", "ld.global.u16 %0, [%1]") : "+r"(word) : "l"(from), "r"((int)wanted));
+    else asm volatile(ONLY_IF("%2", "ld.global.u32 %0, [%1]") : "+r"(word) : "l"(from), "r"((int)wanted));
+}
+
+DEVICE void store_if(bool wanted, void *to, u32 word, int bytes) {
+    if (bytes == 2) asm volatile(ONLY_IF("%2", "st.global.u16 [%0], %1")::"l"(to), "r"(word), "r"((int)wanted));
+    else asm volatile(ONLY_IF("%2", "st.global.u32 [%0], %1")::"l"(to), "r"(word), "r"((int)wanted));
+}
+
+/* Only as far as the cache that all units share. */
+DEVICE void prefetch_if(bool wanted, const void *from) {
+    asm volatile(ONLY_IF("%1", "prefetch.global.L2 [%0]")::"l"(from), "r"((int)wanted));
+}
+
 /* ---- Copies from global to shared memory that finish later ---- */
 
 DEVICE u32 shared_address(const void *p) { return (u32)__cvta_generic_to_shared(p); }
@@ -158,16 +178,22 @@ DEVICE void copy_async(void *to, const void *from, int bytes, bool valid, bool r
 
 /* ---- Blocks that wait for each other ---- */
 
-/* In a cooperative launch. What a thread wrote or saw before counter_raise is seen after a counter_wait that it helped
- * to satisfy. The counter is in global memory, and may wrap around. */
-DEVICE void counter_raise(u32 *counter) {
-    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+/* 16 bytes of global memory that other blocks watch or change. Each word arrives whole, but on its own. */
+DEVICE void store_watched(void *to, const u32 *words) {
+    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3])
+                 : "memory");
 }
 
-DEVICE void counter_wait(const u32 *counter, u32 target) {
-    for (u32 seen = target - 1; (i32)(seen - target) < 0;)
-        asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+DEVICE void load_watched_if(bool wanted, u32 *words, const void *from) {
+    asm volatile(ONLY_IF("%5", "ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4]")
+                 : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+                 : "l"(from), "r"((int)wanted)
+                 : "memory");
 }
+
+/* Orders this thread's accesses before it and after it, for all blocks. */
+DEVICE void grid_fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 #if __CUDA_ARCH__ >= 900
 DEVICE void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }

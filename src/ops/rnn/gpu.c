@@ -195,10 +195,11 @@ bool rnn_gpu_is_wide(const rnn_problem *p) {
 }
 
 void rnn_gpu_prefix(kernel_prefix *prefix, const rnn_problem *p, bool does_cell, bool does_h) {
-    PREFIX_CONSTS(
-        prefix, {"IS_LSTM", p->cell == KILN_RNN_LSTM}, {"IS_GRU", p->cell == KILN_RNN_GRU},
-        {"IS_TANH", p->cell == KILN_RNN_TANH}, {"FORWARD", rnn_is_forward(p)}, {"TRAINING", p->pass == RNN_TRAINING},
-        {"RAGGED", p->layout != KILN_RNN_EQUAL}, {"PACKED", p->layout == KILN_RNN_PACKED},
-        {"PLACES", p->place[0] | p->place[1] << 2 | p->place[2] << 4 | p->place[3] << 6}, {"DIRECTIONS", p->directions},
-        {"HIDDEN", p->hidden}, {"WIDTH", p->width}, {"DOES_CELL", does_cell}, {"DOES_H", does_h});
+    PREFIX_CONSTS(prefix, {"IS_LSTM", p->cell == KILN_RNN_LSTM}, {"IS_GRU", p->cell == KILN_RNN_GRU},
+                  {"IS_TANH", p->cell == KILN_RNN_TANH}, {"FORWARD", rnn_is_forward(p)},
+                  {"TRAINING", p->pass == RNN_TRAINING}, {"SKIP_INPUT", p->skip_input},
+                  {"RAGGED", p->layout != KILN_RNN_EQUAL}, {"PACKED", p->layout == KILN_RNN_PACKED},
+                  {"PLACES", p->place[0] | p->place[1] << 2 | p->place[2] << 4 | p->place[3] << 6},
+                  {"DIRECTIONS", p->directions}, {"HIDDEN", p->hidden}, {"WIDTH", p->width}, {"DOES_CELL", does_cell},
+                  {"DOES_H", does_h});
 }

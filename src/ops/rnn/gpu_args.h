@@ -23,9 +23,15 @@ typedef struct {
 typedef struct {
     rnn_layer layer;
     i64 first_team, slice; /* a team of blocks takes `slice` sequences in one direction */
-    u32 *counters;         /* across the grid, for each team: a counter at 0, RNN_COUNTER_WORDS from the next, */
-    char *exchange;        /* and room for two of its vectors */
+    i64 prefetches;        /* the inputs are too many to be in the cache */
+    char *rings;           /* across the grid: RNN_RING blank vectors for each team */
 } rnn_persistent_args;
 
-enum { RNN_COUNTER_WORDS = 32 };
+typedef struct {
+    char *rings;
+    i64 pieces;
+} rnn_blank_args;
+
+#define RNN_BLANK 0xffffffff /* a word that has not been sent: NaN in every type */
+enum { RNN_RING = 17 };
 enum { RNN_BLOCK, RNN_CLUSTER, RNN_GRID, RNN_SCOPES };

@@ -26,6 +26,7 @@ DEVICE int gate_place(int gate) { return PLACES >> 2 * gate & 3; }
 
 struct cell_place {
     int direction, unit, sequence, length;
+    index_t u, y; /* its offsets in those views at step 0 */
 };
 
 struct cell_time {
@@ -54,7 +55,12 @@ struct cell_results {
 DEVICE u32 last_turn(const rnn_layer &l) { return (u32)l.time.steps + !FORWARD; }
 
 DEVICE cell_place cell_place_of(const rnn_layer &l, int direction, int unit, int sequence) {
-    return {direction, unit, sequence, RAGGED ? l.time.lengths[sequence] : (int)l.time.steps};
+    return {direction,
+            unit,
+            sequence,
+            RAGGED ? l.time.lengths[sequence] : (int)l.time.steps,
+            (index_t)(sequence * l.u.sequence + unit * l.u.column + direction * l.u_direction),
+            (index_t)(sequence * l.y.sequence + (direction * WIDTH + unit) * l.y.column)};
 }
 
 DEVICE cell_time cell_time_of(const rnn_layer &l, int direction, u32 turn) {
@@ -66,9 +72,8 @@ DEVICE bool is_live(cell_place p, cell_time when) { return when.t < (u32)p.lengt
 
 /* ---- Memory ---- */
 
-DEVICE elem *view_at(const rnn_view &view, cell_place p, cell_time when, int column) {
-    return (elem *)view.data +
-           (when.start * (index_t)view.step + (p.sequence * (index_t)view.sequence + column * (index_t)view.column));
+DEVICE elem *view_at(const rnn_view &view, index_t place, cell_time when) {
+    return (elem *)view.data + (when.start * (index_t)view.step + place);
 }
 
 /* The unit's offset in a part of the reserve space. */
@@ -114,43 +119,48 @@ DEVICE void cell_biases(float bias[4], const rnn_layer &l, int direction, int un
     }
 }
 
-DEVICE void cell_fetch(cell_inputs &in, const rnn_layer &l, cell_place p, cell_time when) {
-    if (!is_live(p, when)) return;
+/* Without `in`, it only starts bringing them from memory to the cache. */
+DEVICE void cell_fetch(cell_inputs *in, const rnn_layer &l, cell_place p, cell_time when, bool wanted) {
+#define FETCH(field, from) (in ? load_if(wanted, in->field, from, sizeof *(from)) : prefetch_if(wanted, from))
+    wanted &= is_live(p, when);
     if (FORWARD && DOES_CELL) {
-        const elem *u = view_at(l.u, p, when, p.unit) + p.direction * (index_t)l.u_direction;
+        const elem *u = view_at(l.u, p.u, when);
         UNROLL
-        for (int g = 0; g < GATES; g++) load_words(&in.gate[g], u + l.u_gate[g], elem_bytes);
+        for (int g = 0; g < GATES; g++) FETCH(gate[g], u + (SKIP_INPUT ? l.u_gate[g] : gate_place(g) * HIDDEN));
     }
-    if (!FORWARD && DOES_H) load_words(&in.dy, view_at(l.y, p, when, p.direction * WIDTH + p.unit), elem_bytes);
+    if (!FORWARD && DOES_H) FETCH(dy, view_at(l.y, p.y, when));
     if (!FORWARD && DOES_CELL) {
         const elem *gates = (const elem *)l.gates + reserve_at(l, p, when, SAVED_GATES * HIDDEN);
         UNROLL
-        for (int g = 0; g < SAVED_GATES; g++) load_words(&in.gate[g], gates + gate_place(g) * HIDDEN, elem_bytes);
-        if (IS_LSTM) load_words(&in.before, l.c_before + reserve_at(l, p, when, HIDDEN), 4);
-        if (IS_GRU) load_words(&in.before, (const elem *)l.h_before + reserve_at(l, p, when, HIDDEN), elem_bytes);
+        for (int g = 0; g < SAVED_GATES; g++) FETCH(gate[g], gates + gate_place(g) * HIDDEN);
+        if (IS_LSTM) FETCH(before, l.c_before + reserve_at(l, p, when, HIDDEN));
+        if (IS_GRU) FETCH(before, (const elem *)l.h_before + reserve_at(l, p, when, HIDDEN));
     }
 }
 
-DEVICE void save_gates(void *part, int count, const float *values, const rnn_layer &l, cell_place p, cell_time when) {
-    elem *to = (elem *)part + reserve_at(l, p, when, count * HIDDEN);
+DEVICE void save_if(bool wanted, void *to, index_t at, float value) {
+    store_if(wanted, (elem *)to + at, pack(&value, 0, 1, elem()), elem_bytes);
+}
+
+DEVICE void save_gates(bool wanted, bool live, elem *to, int count, const float *values) {
     UNROLL
-    for (int g = 0; g < count; g++) set_f32(to[gate_place(g) * HIDDEN], is_live(p, when) || !RAGGED ? values[g] : 0);
+    for (int g = 0; g < count; g++) save_if(wanted, to, gate_place(g) * HIDDEN, live ? values[g] : 0);
 }
 
 /* Writes the step's output and its part of the reserve space. */
-DEVICE void cell_save(const cell_results &r, const rnn_layer &l, cell_place p, cell_time when) {
-    if (PACKED ? !is_live(p, when) : when.t >= (u32)l.time.steps) return;
-    bool live = is_live(p, when) || !RAGGED;
+DEVICE void cell_save(const cell_results &r, const rnn_layer &l, cell_place p, cell_time when, bool wanted) {
+    wanted &= PACKED ? is_live(p, when) : when.t < (u32)l.time.steps;
+    bool live = PACKED || !RAGGED || is_live(p, when);
     index_t in_h = reserve_at(l, p, when, WIDTH), in_cell = reserve_at(l, p, when, HIDDEN);
-    if (FORWARD && DOES_H && (live || l.y.fills))
-        set_f32(*view_at(l.y, p, when, p.direction * WIDTH + p.unit), live ? r.h : l.y.padding);
-    if (TRAINING && DOES_H) set_f32(((elem *)l.h_before)[in_h], live ? r.before.h : 0);
-    if (TRAINING && DOES_CELL) save_gates(l.gates, SAVED_GATES, r.gate, l, p, when);
-    if (TRAINING && HAS_C) l.c_before[in_cell] = live ? r.before.c : 0;
-    if (TRAINING && !DOES_H) set_f32(((elem *)l.unprojected)[in_cell], live ? r.h : 0);
-    if (!FORWARD && DOES_CELL) save_gates(l.u_gradients, GATES, r.gate, l, p, when);
-    if (!FORWARD && IS_GRU) save_gates(l.v_gradients, GATES, r.sent, l, p, when);
-    if (!FORWARD && !DOES_CELL) set_f32(((elem *)l.h_gradients)[in_h], live ? r.h : 0);
+    index_t in_gates = reserve_at(l, p, when, (FORWARD ? SAVED_GATES : GATES) * HIDDEN);
+    if (FORWARD && DOES_H) save_if(wanted & (live | !!l.y.fills), view_at(l.y, p.y, when), 0, live ? r.h : l.y.padding);
+    if (TRAINING && DOES_H) save_if(wanted, l.h_before, in_h, live ? r.before.h : 0);
+    if (TRAINING && DOES_CELL) save_gates(wanted, live, (elem *)l.gates + in_gates, SAVED_GATES, r.gate);
+    if (TRAINING && HAS_C) store_if(wanted, l.c_before + in_cell, f32_bits(live ? r.before.c : 0), 4);
+    if (TRAINING && !DOES_H) save_if(wanted, l.unprojected, in_cell, live ? r.h : 0);
+    if (!FORWARD && DOES_CELL) save_gates(wanted, live, (elem *)l.u_gradients + in_gates, GATES, r.gate);
+    if (!FORWARD && IS_GRU) save_gates(wanted, live, (elem *)l.v_gradients + in_gates, GATES, r.sent);
+    if (!FORWARD && !DOES_CELL) save_if(wanted, l.h_gradients, in_h, live ? r.h : 0);
 }
 
 /* ---- Arithmetic ---- */

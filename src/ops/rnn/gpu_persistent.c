@@ -1,10 +1,9 @@
 /* Recurrent networks whose R fits on the chip: one launch for all of a layer's steps. See gpu_persistent.cu. */
-#include "blocks/gpu/upload.h"
 #include "ops/rnn/gpu_teams.h"
 
 typedef struct {
     rnn_gpu engine;
-    const kernel *kernel;
+    const kernel *kernel, *blank;
 } state;
 
 static const rnn_teams *teams_of(const kiln_plan *plan) { return (const rnn_teams *)plan->candidate.config; }
@@ -13,8 +12,8 @@ static const rnn_teams *teams_of(const kiln_plan *plan) { return (const rnn_team
 static i64 teams_in_launch(const rnn_teams *t) {
     return t->scope == RNN_GRID ? min_of(t->teams, t->teams_at_once) : t->teams;
 }
-static i64 counter_words(const rnn_teams *t) {
-    return t->scope == RNN_GRID ? teams_in_launch(t) * RNN_COUNTER_WORDS : 0;
+static i64 ring_bytes(const rnn_teams *t) {
+    return t->scope == RNN_GRID ? teams_in_launch(t) * RNN_RING * t->vector_bytes : 0;
 }
 
 static launch_shape shape_of(const rnn_teams *t, i64 teams) {
@@ -40,11 +39,10 @@ static void propose(const problem *base, proposals *out) {
     for (int scope = 0; scope < RNN_SCOPES; scope++) {
         rnn_teams layouts[RNN_MOST_LAYOUTS];
         int count = rnn_team_layouts(p, scope, layouts);
-        for (const rnn_teams *t = layouts; t < layouts + count; t++, offered++) {
-            i64 scratch = scope == RNN_GRID ? 4 * counter_words(t) + teams_in_launch(t) * 2 * t->vector_bytes : 0;
-            offer(out, t, sizeof *t, needs.seconds + (double)p->layers * t->seconds, rnn_gpu_workspace(needs, scratch),
-                  "%s=%d columns=%d waves=%dx%d", names[scope], t->blocks, t->columns, t->waves_m, t->waves_k);
-        }
+        for (const rnn_teams *t = layouts; t < layouts + count; t++, offered++)
+            offer(out, t, sizeof *t, needs.seconds + (double)p->layers * t->seconds,
+                  rnn_gpu_workspace(needs, ring_bytes(t)), "%s=%d columns=%d waves=%dx%d%s", names[scope], t->blocks,
+                  t->columns, t->waves_m, t->waves_k, t->direct ? " direct" : "");
     }
     if (!offered) decline(out, "the recurrent weights do not fit on the chip");
 }
@@ -59,23 +57,30 @@ static kiln_status build(kiln_plan *plan) {
     prefix_index(&prefix, rnn_gpu_is_wide(p));
     PREFIX_CONSTS(&prefix, {"SCOPE", t->scope}, {"BLOCKS", t->blocks}, {"UNITS", t->units}, {"COLUMNS", t->columns},
                   {"WAVES_M", t->waves_m}, {"WAVES_K", t->waves_k}, {"TILES", t->tiles}, {"CHUNKS", t->chunks},
-                  {"HELD", t->held}, {"ROOM", t->room}, {"AHEAD", t->ahead}, {"CHAINS", t->chains},
-                  {"SPLIT", rnn_splits_f32(p)},
+                  {"HELD", t->held}, {"ROOM", t->room}, {"AHEAD", t->ahead}, {"CHAINS", t->chains}, {"SPLIT", t->split},
+                  {"BY_FMA", t->by_fma}, {"DIRECT", t->direct},
                   {"WEIGHT_RUN", rnn_is_forward(p) ? gcd_of(widest_access(&p->base, p->type), p->hidden) : 1});
     TRY(kernel_get(p->base.device, "ops/rnn/gpu_persistent.cu", "rnn_persistent", &prefix, &s->kernel));
     TRY(kernel_check_room(s->kernel, shape_of(t, teams_in_launch(t))));
+    if (t->scope == RNN_GRID)
+        TRY(kernel_get(p->base.device, "ops/rnn/gpu_blank.cu", "rnn_blank", &(kernel_prefix){0}, &s->blank));
     return rnn_gpu_build(plan);
+}
+
+/* Forward, W x has just been written. Backward, other layers have run since the reserve space was. */
+static bool outgrows_cache(const rnn_problem *p) {
+    i64 bytes = p->rows * p->directions * p->gates * p->hidden * type_bytes(p->type);
+    return bytes > (rnn_is_forward(p) ? 20 : 4) << 20;
 }
 
 static kiln_status recur(const rnn_job *job, const rnn_layer *layer) {
     const rnn_teams *t = teams_of(job->plan);
     const state *s = job->plan->state;
-    rnn_persistent_args args = {*layer, .slice = t->slice, .counters = (u32 *)rnn_gpu_scratch(job)};
-    if (t->scope == RNN_GRID) args.exchange = (char *)(args.counters + counter_words(t));
+    rnn_blank_args blank = {rnn_gpu_scratch(job), ring_bytes(t) / 16};
+    launch_shape blanking = {ceil_div(blank.pieces, RNN_HELPER_THREADS), RNN_HELPER_THREADS};
+    rnn_persistent_args args = {*layer, 0, t->slice, outgrows_cache(as_rnn(job->plan->problem)), blank.rings};
     for (; args.first_team < t->teams; args.first_team += teams_in_launch(t)) {
-        upload zeros = {s->engine.upload, job->call->stream, {args.counters}};
-        for (i64 i = 0; i < counter_words(t); i++) TRY(upload_put(&zeros, 0));
-        TRY(upload_flush(&zeros));
+        TRY(kernel_launch(s->blank, blanking, &blank, job->call->stream));
         launch_shape shape = shape_of(t, min_of(teams_in_launch(t), t->teams - args.first_team));
         TRY(kernel_launch(s->kernel, shape, &args, job->call->stream));
     }

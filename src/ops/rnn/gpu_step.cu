@@ -15,7 +15,7 @@ DEVICE void gemm_own_store(const gemm_args &product, const gemm_job &job, index_
     index_t row = job.group * (index_t)l.time.batch + m, carried = row * UNITS + p.unit;
 
     cell_inputs in = {};
-    cell_fetch(in, l, p, when);
+    cell_fetch(&in, l, p, when, true);
     float bias[4], sums[4];
     cell_biases(bias, l, p.direction, p.unit);
     UNROLL
@@ -27,7 +27,7 @@ DEVICE void gemm_own_store(const gemm_args &product, const gemm_job &job, index_
     for (int g = 0; g < CELL_SENDS; g++)
         set_f32(((elem *)args.sent)[(row * CELL_SENDS + (CELL_SENDS > 1 ? gate_place(g) : 0)) * UNITS + p.unit],
                 r.sent[g]);
-    cell_save(r, l, p, when);
+    cell_save(r, l, p, when, true);
     if (DOES_H) args.h[carried] = s.h;
     if (HAS_C) args.c[carried] = s.c;
     if (args.turn == last_turn(l)) cell_finish(l, p, s);

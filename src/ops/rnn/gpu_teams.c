@@ -3,42 +3,65 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_WAVES = 16, MOST_COLUMNS = 32, MOST_ITEMS = 4, MOST_CHUNKS = 32, MOST_UNITS = 512, KEPT_LAYOUTS = 2 };
+enum { MOST_WAVES = 16, MOST_COLUMNS = 32, MOST_ITEMS = 4, MOST_CHUNKS = 32, MOST_UNITS = 512 };
 
 static int threads_of(const rnn_teams *t) { return t->waves_m * t->waves_k * 32; }
-static int eights_of(const rnn_teams *t) { return (int)ceil_div(t->columns, 8); }
-static int items_of(const rnn_teams *t) { return (int)ceil_div(t->columns, threads_of(t) / t->units); }
+static int bands_of(const rnn_teams *t) { return t->by_fma ? t->columns : (int)ceil_div(t->columns, 8); }
+static int groups_of(const rnn_teams *t) { return t->units / t->waves_m / 8; }
+static int items_of(const rnn_teams *t) {
+    return (int)(t->direct ? ceil_div((i64)groups_of(t) * t->columns, 4)
+                           : ceil_div(t->columns, threads_of(t) / t->units));
+}
 static int sums_of(const rnn_problem *p) { return rnn_is_forward(p) ? p->gates : 1; }
 static int sends_of(const rnn_problem *p) { return rnn_is_forward(p) ? 1 : p->gates; }
 static int chunk_bytes(const rnn_teams *t) { return t->tiles * 32 * threads_of(t); }
-static int depth_bytes(const rnn_problem *p, const rnn_teams *t) {
-    return t->blocks * t->units * sends_of(p) * type_bytes(p->type);
-}
+/* For each sequence: by a block, and by the team. */
+static int sent_bytes(const rnn_problem *p, const rnn_teams *t) { return t->units * sends_of(p) * type_bytes(p->type); }
+static int depth_bytes(const rnn_problem *p, const rnn_teams *t) { return t->blocks * sent_bytes(p, t); }
 
 /* ---- What fits ---- */
 
 /* Of a thread's registers, when all but the weights have theirs. Each quarter of a unit has its own waves and file. */
 static int spare_registers(const rnn_problem *p, const rnn_teams *t) {
     int all = (int)min_of(512 / ceil_div(threads_of(t), 128) / 8 * 8, 255);
-    int product = 4 * eights_of(t) * (t->tiles * t->chains + t->ahead) + (rnn_splits_f32(p) ? 16 : 8);
-    int cells = items_of(t) * (sums_of(p) + (rnn_is_forward(p) ? 6 : 10));
+    int product = 4 * bands_of(t) * (t->tiles * t->chains + t->ahead) + (t->split ? 16 : 8);
+    int inputs = rnn_is_forward(p) ? p->gates : p->saved_gates + 2;
+    int cells = items_of(t) * (inputs * (t->scope == RNN_BLOCK ? 2 : 1) + (rnn_is_forward(p) ? 6 : 5));
     return all - (int)max_of(product, 12 * items_of(t) + 12) - cells - (rnn_gpu_is_wide(p) ? 48 : 32);
 }
 
-/* Completes a layout from its scope, units, columns and waves. */
-static bool fit(const rnn_problem *p, rnn_teams *t) {
+/* Cuts the block's weights among its waves. False if a wave would have nothing, or a thread too much. */
+static bool share_out(const rnn_problem *p, rnn_teams *t) {
     int tiles = sums_of(p) * t->units / 16, chunks = (int)ceil_div(depth_bytes(p, t), 64);
-    t->tiles = (int)ceil_div(tiles, t->waves_m), t->chunks = (int)ceil_div(chunks, t->waves_k);
-    bool idle_waves = (t->waves_m - 1) * t->tiles >= tiles || (t->waves_k - 1) * t->chunks >= chunks;
-    if (idle_waves || threads_of(t) < t->units || items_of(t) > MOST_ITEMS || t->chunks > MOST_CHUNKS) return false;
-    t->chains = rnn_splits_f32(p) || t->tiles * eights_of(t) <= 2 ? 2 : 1;
-    t->ahead = (int)min_of(t->chunks, max_of((t->scope == RNN_GRID ? 12 : 4) / eights_of(t), 2));
+    t->tiles = (int)(t->direct ? ceil_div((i64)groups_of(t) * sums_of(p), 2) : ceil_div(tiles, t->waves_m));
+    t->chunks = (int)ceil_div(chunks, t->waves_k);
+    t->vector_bytes = chunks * t->columns * 64;
+    bool even = t->direct ? t->waves_k == 1 && t->units % (8 * t->waves_m) == 0 && !t->by_fma
+                          : (t->waves_m - 1) * t->tiles < tiles && threads_of(t) >= t->units;
+    return even && (t->waves_k - 1) * t->chunks < chunks && items_of(t) <= MOST_ITEMS && t->chunks <= MOST_CHUNKS;
+}
+
+/* The matrix unit keeps busy if a wave has four sums that do not wait for each other. */
+static int count_chains(const rnn_teams *t) {
+    int sums = t->tiles * bands_of(t);
+    return t->split ? 2 : t->by_fma || sums > 3 ? 1 : sums == 1 && t->chunks > 4 ? 4 : 2;
+}
+
+/* Completes a layout from its scope, units, columns, waves and `direct`. */
+static bool fit(const rnn_problem *p, rnn_teams *t) {
+    bool exact = !(p->base.flags & KILN_ALLOW_TF32);
+    t->by_fma = p->type == KILN_F32 && t->columns <= (exact ? 4 : 2);
+    t->split = p->type == KILN_F32 && exact && !t->by_fma;
+    if (!share_out(p, t)) return false;
+    t->chains = count_chains(t);
+    t->ahead = (int)min_of(t->chunks, max_of((t->scope == RNN_GRID ? 12 : 4) / bands_of(t), 2));
     int spare = spare_registers(p, t);
     if (spare < 0) return false;
     t->held = (int)min_of(t->chunks, spare / (8 * t->tiles));
-    t->vector_bytes = chunks * t->columns * 64;
-    t->shared_bytes = t->waves_k * t->columns * (t->waves_m * t->tiles * 16 + 4) * 4 +
-                      (t->scope == RNN_GRID ? 0 : 16 + 2 * t->vector_bytes);
+
+    int sums = t->direct ? 0 : t->waves_k * t->columns * (t->waves_m * t->tiles * 16 + 4) * 4;
+    int outbox = t->scope == RNN_GRID ? (int)ceil_div(sent_bytes(p, t), 64) * t->columns * 64 : t->vector_bytes;
+    t->shared_bytes = sums + 16 + 2 * outbox;
     int most_room = (p->base.device->gpu.shared_bytes - t->shared_bytes) / chunk_bytes(t);
     t->room = (int)max_of(max_of(t->chunks - t->held, 1), min_of(t->held, most_room));
     t->shared_bytes += t->room * chunk_bytes(t);
@@ -72,30 +95,33 @@ static bool shape_slice(const rnn_problem *p, rnn_teams *t) {
 
 /* ---- The cost model, in cycles. The constants were fitted to timings on an H200. ---- */
 
-static double product_cycles(const rnn_problem *p, const rnn_teams *t) {
-    double waves = t->waves_m * t->waves_k, crowd = ceil(waves / 4), products = rnn_splits_f32(p) ? 3 : 1;
-    double unit = crowd * t->tiles * t->chunks * eights_of(t) * 2 * products * 8;
-    double chain = t->chunks * 2 * 32 * (rnn_splits_f32(p) ? 2.0 : 1.0 / t->chains);
-    double shared = waves * t->chunks * (double)t->slice / 2 + (t->chunks - t->held) * chunk_bytes(t) / 128.0;
-    double sums = waves * t->tiles * eights_of(t) * (t->columns > 1 ? 4 : 2);
-    return fmax(fmax(unit, chain), shared) + 0.3 * fmin(unit, shared) + sums;
+static double product_cycles(const rnn_teams *t) {
+    double waves = t->waves_m * t->waves_k, crowd = ceil(waves / 4);
+    double work = crowd * t->chunks * bands_of(t) * (7 + t->tiles * (t->split ? 41 : t->by_fma ? 8.5 : 8.2));
+    double chain = t->by_fma ? 0 : 18.0 * t->chunks * (t->split ? 2.0 : 1.0 / t->chains);
+    double spilled = 6.3 * (t->chunks - t->held) * t->tiles * waves;
+    return work + chain + spilled + 30 * crowd;
 }
 
 static double cell_cycles(const rnn_problem *p, const rnn_teams *t) {
-    double crowd = ceil(fmin(threads_of(t), (double)(t->slice * t->units)) / 128), work = p->gates > 1 ? 70 : 35;
-    return 300 + crowd * items_of(t) * (work + 4 * t->waves_k * sums_of(p)) + 4 * t->waves_k;
+    double cells = (double)(t->slice * t->units), accesses = rnn_is_forward(p) ? p->gates + 1 : 2 * p->gates + 2;
+    double each = ceil((t->direct ? threads_of(t) : fmin(threads_of(t), cells)) / 128) * items_of(t);
+    double sharing = t->direct ? 0 : 76 + 8.5 * each * t->waves_k * sums_of(p);
+    return 200 + sharing + accesses * (11 * each + 0.09 * cells);
 }
 
+/* A block of a cluster gets only 10 bytes a cycle, and fewer if they come in half chunks. L2 gives far more. */
 static double exchange_cycles(const rnn_problem *p, const rnn_teams *t) {
-    double bytes = (double)(depth_bytes(p, t) * t->slice);
+    double slice = (double)t->slice, bytes = sent_bytes(p, t);
+    if (t->scope == RNN_CLUSTER) return 215 + (t->blocks - 1) * slice * (bytes / 10 + (bytes < 64 ? 4.5 : 0));
     if (t->scope == RNN_BLOCK) return 0;
-    if (t->scope == RNN_CLUSTER) return 450 + bytes * (t->blocks - 1) / t->blocks / 24;
-    return 2000 + bytes / 32 + 400 * (double)ceil_div(t->chunks, t->ahead);
+    double reading = 280 * (double)ceil_div(t->chunks, t->ahead) + 0.33 * t->waves_m * t->waves_k * t->chunks * slice;
+    return 860 + 5.5 * t->blocks + 0.085 * slice * bytes + reading;
 }
 
 static double layer_seconds(const rnn_problem *p, const rnn_teams *t) {
-    double start = 4000 + (double)(t->tiles * t->chunks * threads_of(t)) * (rnn_is_forward(p) ? 1 : 3);
-    double turn = product_cycles(p, t) + cell_cycles(p, t) + exchange_cycles(p, t);
+    double start = 12000 + 52.0 * t->tiles * t->chunks * t->waves_m * t->waves_k;
+    double turn = product_cycles(t) + cell_cycles(p, t) + exchange_cycles(p, t);
     double cycles = (double)ceil_div(t->teams, t->teams_at_once) * (start + (double)rnn_turns(p) * turn);
     return LAUNCH_SECONDS + cycles / unit_cycles_per_second(p->base.device);
 }
@@ -106,7 +132,8 @@ static double layer_seconds(const rnn_problem *p, const rnn_teams *t) {
 static rnn_teams with_best_waves(const rnn_problem *p, rnn_teams t) {
     rnn_teams best = {.seconds = INFINITY};
     for (t.waves_m = 1; t.waves_m <= MOST_WAVES; t.waves_m++) {
-        for (t.waves_k = 1; t.waves_m * t.waves_k <= MOST_WAVES; t.waves_k++) {
+        for (int k = 0; t.waves_m * k <= MOST_WAVES; k++) {
+            t.direct = !k, t.waves_k = k ? k : 1;
             if (fit(p, &t) && (t.seconds = layer_seconds(p, &t)) < best.seconds) best = t;
         }
     }
@@ -114,8 +141,8 @@ static rnn_teams with_best_waves(const rnn_problem *p, rnn_teams t) {
 }
 
 static int keep_if_fast(rnn_teams *best, int count, rnn_teams t) {
-    if (isinf(t.seconds) || (count == KEPT_LAYOUTS && t.seconds >= best[count - 1].seconds)) return count;
-    int at = count < KEPT_LAYOUTS ? count++ : count - 1;
+    if (isinf(t.seconds) || (count == RNN_MOST_LAYOUTS && t.seconds >= best[count - 1].seconds)) return count;
+    int at = count < RNN_MOST_LAYOUTS ? count++ : count - 1;
     for (; at && t.seconds < best[at - 1].seconds; at--) best[at] = best[at - 1];
     best[at] = t;
     return count;

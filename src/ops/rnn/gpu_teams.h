@@ -6,6 +6,7 @@
 typedef struct {
     int scope, blocks, units, columns;
     int waves_m, waves_k, tiles, chunks, held, room, ahead, chains;
+    bool split, by_fma, direct;
     int vector_bytes, shared_bytes;
     i64 slice; /* sequences of a team, at most `columns` */
     i64 teams; /* in all */
@@ -13,11 +14,7 @@ typedef struct {
     double seconds; /* for one layer */
 } rnn_teams;
 
-enum { RNN_MOST_LAYOUTS = 64 };
+enum { RNN_MOST_LAYOUTS = 2 };
 
 /* Writes the fastest few of a scope, best first, and gives how many. */
 int rnn_team_layouts(const rnn_problem *p, int scope, rnn_teams *best);
-
-/* Whether f32 products are made of three in TF32. The unit cuts its operands off rather than rounding them, which
- * would shrink the state at every step, so KILN_ALLOW_TF32 changes nothing here. */
-static inline bool rnn_splits_f32(const rnn_problem *p) { return p->type == KILN_F32; }
