@@ -21,7 +21,7 @@ enum { MATMUL_FEW_ROWS = 4 };
 
 #ifdef ISA
 /* All threads of a parallel region call it, and it returns when all are done. The bits of c do not depend on how many
- * they are. It needs no workspace, and about 240 KB of each one's stack. */
+ * they are. It needs no workspace, and about 210 KB of each one's stack. */
 void FN(matmul_together)(const matmul *m);
 
 /* On one thread: to[j], for j < columns, becomes the sum over k < depth of row[k] b(k, j), where b.row must be 1.

@@ -1,6 +1,6 @@
 /* Whole matrix products.
  * Tile:  a task sums a block of c, of at most 192 x 128, in a buffer on its stack.
- * Flow:  for each stretch of 128 terms, copy each panel of b and multiply, while the next stretch is fetched; store c
+ * Flow:  for each stretch of 96 terms, copy each panel of b and multiply, while the next stretch is fetched; store c
  *        once. Rows of f32 are read, and after a single stretch written, where they lie.
  * Why:   each copied element is used a hundred times or more, so copying afresh costs less than sharing would. */
 #include "blocks/cpu/matmul.h"
@@ -10,7 +10,7 @@
 #include "blocks/cpu/vec.h"
 #include <omp.h>
 
-enum { MOST_ROWS = 192, MOST_COLUMNS = 128, MOST_TERMS = 128, PANEL = PRODUCT_PANEL };
+enum { MOST_ROWS = 192, MOST_COLUMNS = 128, MOST_TERMS = 96, PANEL = PRODUCT_PANEL };
 
 /* The part of a matrix from (i, j) on; the strides are the buffer's. */
 static box part_of(const matrix *m, i64 i, i64 j, i64 rows, i64 row_stride, i64 columns, i64 column_stride) {

@@ -11,7 +11,7 @@
 #include "blocks/cpu/product.h"
 #include <omp.h>
 
-enum { GROUP_COLUMNS = 512, SUMS_PITCH = GROUP_COLUMNS + RNN_CPU_LINE, PANEL = PRODUCT_PANEL, MOST_TERMS = 1024 };
+enum { GROUP_COLUMNS = 512, SUMS_PITCH = GROUP_COLUMNS + RNN_CPU_LINE, PANEL = PRODUCT_PANEL, MOST_TERMS = 512 };
 
 typedef struct {
     const rnn_problem *p;
