@@ -12,6 +12,21 @@ class Device:
     model: str
     isa: str
     units: int
+    def synchronize(self) -> None:
+        """Waits for the default stream."""
+
+class View:
+    """Keeps a DLPack array alive. `name` starts the sentence of an error."""
+
+    def __init__(self, name: str, array: object, written: bool = False) -> None: ...
+    form: tuple[int, tuple[int, ...], tuple[int, ...]]
+    device: str
+    address: int
+
+def allocate(device: Device, form: tuple[int, tuple[int, ...], tuple[int, ...]], /) -> object:
+    """A DLPack array in kiln's own memory."""
+
+def type_name(type: int, /) -> str: ...
 
 class Problem:
     """The description of the op's family, by field. A tensor is (type, shape, stride), a function (mode, a, b, c)."""

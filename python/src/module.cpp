@@ -1,5 +1,5 @@
 // kiln._core: devices, problems and plans, for every family alike. _core.pyi documents it.
-#include "record.h"
+#include "device.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -13,18 +13,6 @@ namespace {
 constexpr size_t most_choices = 256;
 
 void *pointer(uintptr_t address) { return reinterpret_cast<void *>(address); }
-
-struct Device {
-    std::shared_ptr<kiln_device> handle;
-    kiln_device_info info = {sizeof info};
-
-    explicit Device(const std::optional<std::string> &name) {
-        kiln_device *device;
-        check(kiln_device_open(name ? name->c_str() : nullptr, &device));
-        handle.reset(device, kiln_device_close);
-        check(kiln_device_describe(device, &info));
-    }
-};
 
 struct Options {
     uint32_t effort;
@@ -96,7 +84,10 @@ NB_MODULE(_core, m) {
         .def_prop_ro("name", [](const Device &d) { return d.info.name; })
         .def_prop_ro("model", [](const Device &d) { return d.info.model; })
         .def_prop_ro("isa", [](const Device &d) { return d.info.isa; })
-        .def_prop_ro("units", [](const Device &d) { return d.info.units; });
+        .def_prop_ro("units", [](const Device &d) { return d.info.units; })
+        .def(
+            "synchronize", [](const Device &d) { check(kiln_synchronize(d.handle.get(), nullptr)); },
+            nb::call_guard<nb::gil_scoped_release>());
     nb::class_<Problem>(m, "Problem").def("__init__", create_problem, "op"_a, "fields"_a);
     nb::class_<Options>(m, "Options")
         .def(nb::init<uint32_t, uint64_t, std::optional<uint64_t>, std::optional<std::string>>(), "effort"_a = 0,
@@ -109,5 +100,7 @@ NB_MODULE(_core, m) {
         .def("execute", &Plan::execute, "args"_a, "stream"_a = 0)
         .def("pack", &Plan::pack, "weights"_a, "stream"_a = 0);
     m.def("find", find);
+    m.def("type_name", [](uint32_t type) { return kiln_type_name(static_cast<kiln_type>(type)); });
     bind_families(m);
+    bind_arrays(m);
 }

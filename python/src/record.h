@@ -56,6 +56,7 @@ struct Problem {
 const Family &family_of(uint32_t op);
 // Adds the families' constants and helper functions.
 void bind_families(nb::module_ &m);
+void bind_arrays(nb::module_ &m);
 
 template <class T> std::enable_if_t<std::is_arithmetic_v<T>> assign(T &place, nb::handle value) {
     place = nb::cast<T>(value);
