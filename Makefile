@@ -5,6 +5,7 @@
 #   make train     trains a small network on Fashion-MNIST, or on the folder that DATA= names
 #   make python    the Python package, in build/python
 #   make test      the C and Python tests
+#   make test-slow the tests that download real models, and those that build and install packages
 #   make lint      formatting, static analysis and types
 #   make sanitize  the C tests under ASan and UBSan
 #
@@ -17,7 +18,7 @@ CMAKE_FLAGS ?=
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all demo train python test lint sanitize clean compiler test-tools
+.PHONY: all demo train python test test-slow lint sanitize clean compiler test-tools
 
 PYTHON := $(abspath $(VENV))/bin/python
 CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
@@ -49,6 +50,9 @@ test: test-tools
 	$(COMPILE) --target all train
 	$(CTEST) $(BUILD)
 	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q
+
+test-slow: python
+	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q -m slow
 
 lint: test-tools
 	@tools/need git clang-format clang-tidy libomp-dev

@@ -37,7 +37,7 @@ _workspaces = _Workspaces()
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(device: str, flags: int, op: int, **fields: object) -> _core.Plan:
+def _plan(device: str, flags: int, op: int, /, **fields: object) -> _core.Plan:
     return _core.Plan(open_device(device), _core.Problem(op, **fields), _core.Options(flags=flags))
 
 

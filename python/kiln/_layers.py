@@ -29,7 +29,7 @@ def function_of(function: Function) -> tuple[float, ...]:
     mode, needed = constant("activation", str(name), _FUNCTIONS), _PARAMETERS.get(str(name), 0)
     if len(numbers) != needed:
         raise ValueError(f"activation: {name} takes {needed} parameters, as in (name, a, b), but has {len(numbers)}")
-    return mode, *map(float, numbers), *[0] * (3 - needed)  # type: ignore[arg-type]
+    return mode, *map(float, numbers), *[0] * (3 - needed)
 
 
 def _axes(family: str, axis: Sizes | None, rank: int) -> set[int]:

@@ -132,7 +132,7 @@ X, W = np.ones((1, 2, 5), np.float32), np.ones((4, 2, 3), np.float32)
         (lambda: kiln.conv(X, None), TypeError, "conv: w is a NoneType"),
         (lambda: kiln.conv(X.astype(np.complex64), W), TypeError, "x has the type complex64"),
         (lambda: kiln.conv(X.astype(float), W.astype(float)), NotImplementedError, "f64"),
-        (lambda: kiln.conv(X, W, out=X), ValueError, r"y has shape \[1, 2, 5\]"),
+        (lambda: kiln.conv(X, W, out=X), ValueError, r"y has shape \[1,2,5\]"),
         (lambda: kiln.softmax(X, out=np.broadcast_to(X, X.shape)), ValueError, "read-only"),
         (lambda: kiln.softmax(X, 3), ValueError, "axis is 3"),
         (lambda: kiln.activation(X, "swish"), ValueError, "one of identity, sigmoid"),

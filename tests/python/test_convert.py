@@ -11,6 +11,8 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
 import kiln.torch
+from kiln.torch import _ahead, _conv
+from kiln.torch._operation import form
 from support import assert_close
 
 
@@ -141,3 +143,18 @@ def test_importing_kiln_does_not_import_transformers():
     subprocess.run(
         [sys.executable, "-c", "import sys, kiln.torch; assert 'transformers' not in sys.modules"], check=True
     )
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_resnets_problems_are_all_guessed_ahead(layout):
+    import transformers
+
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[32, 64, 128], depths=[2, 2, 1])
+    model = kiln.torch.convert(transformers.ResNetModel(config).to(memory_format=layout))
+    x = torch.randn(2, 3, 64, 48).contiguous(memory_format=layout)
+    layers = [reference() for reference in _ahead._waiting[model.embedder.embedder.convolution]]
+    _conv._operation.cache_clear()
+    guessed = set(_ahead.guess(layers, form(x), True))
+    model(x.requires_grad_()).pooler_output.square().sum().backward()
+    assert _conv._operation.cache_info().currsize == len(guessed)
+    assert all(operation._plans for operation in guessed)

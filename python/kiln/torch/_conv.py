@@ -111,6 +111,15 @@ def _forward_pass(x: Form, w: Form, axes: int, transposed: bool, *arguments: Any
     return Y, conv_shape(x[1], w[1], geometry), channels_last, *geometry
 
 
+def operations_of(x: Form, w: Form, bias: Form | None, training: bool, *call: Any) -> tuple[list[Operation], Form]:
+    """What `convolve` would run, with its gradients if training, and the form of y."""
+    settings = _forward_pass(x, w, *call)
+    forward, y = _operation(settings, x, w, bias)
+    gradients = [(X, x, w), (W, w, x)] if training else []
+    geometry = Geometry(*settings[3:])
+    return [forward, *(_operation(_gradient_pass(t, like, geometry), a, y, None)[0] for t, like, a in gradients)], y
+
+
 _known_forward_pass = cached(_forward_pass)
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
+from ._ahead import expect
 from ._modules import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._operation import is_supported
 from ._rnn import GRU, LSTM, RNN, allow_compiling
@@ -65,6 +66,7 @@ def convert(model: Model) -> Model:
             module.__class__ = _converted_class(cls)
         if isinstance(module, nn.RNNBase):
             allow_compiling()
+    expect(model, _OURS)
     return model
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ._ahead import compile_ahead
 from ._conv import convolve
 from ._operation import is_supported
 
@@ -13,6 +14,7 @@ class _Conv(nn.modules.conv._ConvNd):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not is_supported(weight):
             return super()._conv_forward(input, weight, bias)
+        compile_ahead(self, input)
         padding = self.padding
         if self.padding_mode != "zeros":
             input, padding = functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), (0,)
@@ -26,6 +28,7 @@ class _Transposed(nn.modules.conv._ConvTransposeNd):
         weight, axes = self.weight, len(self.stride)
         if not is_supported(weight):
             return super().forward(input, output_size)
+        compile_ahead(self, input)
         settings: Any = self.stride, self.padding, self.kernel_size, axes, self.dilation
         extra = self._output_padding(input, output_size, *settings)
         return convolve(
