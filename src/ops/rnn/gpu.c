@@ -2,6 +2,7 @@
 #include "ops/rnn/gpu.h"
 
 #include "blocks/gpu/upload.h"
+#include <math.h>
 
 static const rnn_problem *problem_of(const rnn_job *job) { return as_rnn(job->plan->problem); }
 static const rnn_gpu *state_of(const rnn_job *job) { return job->plan->state; }
@@ -57,11 +58,11 @@ gemm_tiling rnn_gemm_settle(gemm *g, const rnn_problem *p, bool may_split) {
     for (int v = GEMM_A; v <= GEMM_OUT; v++) g->view[v].origin = 0;
 
     double m = (double)gemm_size(g, GEMM_M), n = (double)gemm_size(g, GEMM_N), k = (double)gemm_size(g, GEMM_K);
-    gemm_tiling tilings[GEMM_MOST_TILINGS], *best = NULL;
+    gemm_tiling tilings[GEMM_MOST_TILINGS], best = {.seconds = INFINITY};
     int count = gemm_tilings(g, p->base.device, (m * k + n * k + m * n) * type_bytes(p->type), tilings);
-    for (gemm_tiling *t = tilings; t < tilings + count; t++)
-        if ((may_split || !t->partial) && (!best || t->seconds < best->seconds)) best = t;
-    return *best;
+    for (const gemm_tiling *t = tilings; t < tilings + count; t++)
+        if ((may_split || !t->partial) && t->seconds < best.seconds) best = *t;
+    return best;
 }
 
 /* False if the walk never asks for this kind. */

@@ -67,6 +67,7 @@ static kiln_status build(kiln_plan *plan) {
         rnn_gpu_prefix(&cell, p, does_cell(p, i), !p->projects || !does_cell(p, i));
         TRY(gemm_build(&s->products[i], &g, &tiling, p->base.device,
                        &(gemm_kernel){"ops/rnn/gpu_step.cu", "rnn_step", &cell}));
+        s->products[i].product_shape.early = true;
     }
     return rnn_gpu_build(plan);
 }

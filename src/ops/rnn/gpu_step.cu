@@ -35,6 +35,7 @@ DEVICE void gemm_own_store(const gemm_args &product, const gemm_job &job, index_
 
 KERNEL(rnn_step, rnn_step_args, THREADS, 1) {
     gemm_job job = gemm_job_of(args.gemm);
+    follow_last_launch();
     if (!args.turn) job.sum_axis.size = 0;
     gemm_store(args.gemm, job, gemm_sum(args.gemm, job));
 }
