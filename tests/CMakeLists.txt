@@ -48,7 +48,7 @@ add_simulated_sweeps(reduce 5 3)
 add_simulated_sweeps(arithmetic 4 2)
 add_simulated_sweeps(dropout 3 2)
 add_simulated_sweeps(batch_norm 5 3)
-add_sweep(pooling_sim32 kernels OMP_NUM_THREADS=1 sim:32 pooling 8 0 1)
+add_sweep(pooling_sim32 kernels OMP_NUM_THREADS=1 sim:32 pooling 8 2 1)
 add_sweep(pooling_sim64 kernels OMP_NUM_THREADS=1 sim:64 pooling 5 1008 1) # these seeds reach every solver
 add_simulated_sweeps(lrn 4 2)
 add_simulated_sweeps(ctc 2 1)

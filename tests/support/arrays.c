@@ -1,6 +1,7 @@
 #include "support/arrays.h"
 
 #include "core/number.h"
+#include "support/devices.h"
 #include "support/testing.h"
 #include <math.h>
 #include <stdlib.h>
@@ -13,7 +14,7 @@ static int array_count;
 
 int arrays_setup(void **state) {
     (void)state;
-    return kiln_device_open(NULL, &arrays_device);
+    return test_device_open(getenv("KILN_DEVICE"), &arrays_device);
 }
 
 int arrays_teardown(void **state) {

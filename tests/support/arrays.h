@@ -4,7 +4,8 @@
 #include "core/base.h"
 #include <kiln/kiln.h>
 
-/* cmocka's group set-up and tear-down. The first opens the best device, and the second frees all arrays. */
+/* cmocka's group set-up and tear-down. The first opens the best device, or KILN_DEVICE's, which may be simulated.
+ * The second frees all arrays. */
 int arrays_setup(void **state);
 int arrays_teardown(void **state);
 extern kiln_device *arrays_device;

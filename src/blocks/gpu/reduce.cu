@@ -5,40 +5,51 @@
  *        the tallies that the parts of the first have left.
  * Why:   the order is fixed and needs no atomics. A thread's f32 sums move into double every few dozen terms, so the
  *        error does not grow with their number. Loads past the end repeat the last term instead of branching. */
-#include "blocks/gpu/reduce_args.h"
-#include "blocks/gpu/reduce_join.cuh"
+#include "blocks/gpu/reduce.cuh"
 
-enum { IN, OUT, POSITION, INDEX };
 enum { BATCHES_IN_F32 = 8 };
 
-DEVICE tally no_terms() { return LOCATES ? 0 : (tally)join_identity(JOIN); }
+DEVICE index_t term_at(const reduce_place &p, int i) { return MIN(p.term + i * p.term_lanes, p.end - 1); }
 
-DEVICE void load_terms(tally *terms, const reduce_args &args, const in_elem *in, index_t term) {
-    in += term_offset(args.grid, IN, term);
+#if LOCATES && !SECOND_PASS
+
+/* Positions rise along one axis, so they do through a whole batch if no other is summed. */
+DEVICE void join_batch(tally *tallies, const reduce_args &args, const in_elem *in, const reduce_place &p) {
+    const int run = WIDTH / SUMS, rising = SUMMED_RANK == 1 ? DEPTH : 1;
+    float x[DEPTH][WIDTH];
+    UNROLL
+    for (int i = 0; i < DEPTH; i++) load_f32(x[i], in + term_offset(args.grid, IN, term_at(p, i)), WIDTH);
+    UNROLL
+    for (int first = 0; first < DEPTH; first += rising) {
+        UNROLL
+        for (int j = 0; j < SUMS; j++) {
+            leader l = {term_of(x[first][j]), 0};
+            UNROLL
+            for (int at = 1; at < rising * run; at++) challenge(l, term_of(x[first + at / run][j + at % run]), at);
+            u32 position = (u32)term_offset(args.grid, POSITION, term_at(p, first + (u32)l.at / run)) +
+                           (u32)l.at % run * (u32)args.pack_stride[POSITION];
+            tallies[j] = joined(JOIN, tallies[j], key_of(JOIN, l.term, position));
+        }
+    }
+}
+
+#else
+
+DEVICE void load_terms(tally *terms, const in_elem *in) {
 #if SECOND_PASS
     UNROLL
     for (int j = 0; j < WIDTH; j++) terms[j] = ((const tally *)in)[j];
 #else
-    float x[WIDTH];
-    load_f32(x, in, WIDTH);
+    load_f32(terms, in, WIDTH);
     UNROLL
-    for (int j = 0; j < WIDTH; j++) {
-        float t = TERM == TERM_NEGATED  ? -x[j]
-                  : TERM == TERM_ABS    ? fabsf(x[j])
-                  : TERM == TERM_SQUARE ? x[j] * x[j]
-                                        : x[j];
-        u32 position =
-            (u32)term_offset(args.grid, POSITION, term) + (INNER_SUMMED ? j * args.pack_stride[POSITION] : 0);
-        if (LOCATES) terms[j] = key_of(JOIN, t, position);
-        else terms[j] = t;
-    }
+    for (int j = 0; j < WIDTH; j++) terms[j] = term_of(terms[j]);
 #endif
 }
 
 DEVICE void join_batch(tally *tallies, const reduce_args &args, const in_elem *in, const reduce_place &p) {
     tally packs[DEPTH][WIDTH];
     UNROLL
-    for (int i = 0; i < DEPTH; i++) load_terms(packs[i], args, in, MIN(p.term + i * p.term_lanes, p.end - 1));
+    for (int i = 0; i < DEPTH; i++) load_terms(packs[i], in + term_offset(args.grid, IN, term_at(p, i)));
     UNROLL
     for (int i = 0; i < DEPTH; i++) {
         bool counts = JOIN >= JOIN_LARGEST || p.term + i * p.term_lanes < p.end;
@@ -48,6 +59,8 @@ DEVICE void join_batch(tally *tallies, const reduce_args &args, const in_elem *i
         for (int j = 0; j < SUMS; j++) tallies[j] = joined(JOIN, tallies[j], counts ? packs[i][j] : no_terms());
     }
 }
+
+#endif
 
 DEVICE void join_terms(tally *tallies, const reduce_args &args, reduce_place p) {
     const in_elem *in = (const in_elem *)args.in + kept_offset(args.grid, IN, p.kept);
@@ -61,21 +74,6 @@ DEVICE void join_terms(tally *tallies, const reduce_args &args, reduce_place p) 
     }
     UNROLL
     for (int j = 0; j < SUMS && JOIN == JOIN_SUM; j++) tallies[j] += (float)totals[j];
-}
-
-DEVICE void write_result(const reduce_args &args, const reduce_place &p, int j, tally t) {
-    if (args.partials) {
-        ((tally *)args.partials)[(p.part * args.grid.kept.count + p.kept) * SUMS + j] = t;
-        return;
-    }
-#if LOCATES
-    ((index_elem *)args.indices)[kept_offset(args.grid, INDEX, p.kept) + j * args.pack_stride[INDEX]] = key_position(t);
-    float value = key_term(t);
-#else
-    float value = TERM == TERM_SQUARE ? sqrtf(t) : t;
-#endif
-    out_elem *out = (out_elem *)args.out + kept_offset(args.grid, OUT, p.kept) + j * args.pack_stride[OUT];
-    set_f32(*out, args.alpha * value + (args.beta != 0 ? args.beta * to_f32(*out) : 0));
 }
 
 KERNEL(reduce, reduce_args, REDUCE_MOST_THREADS, 1) {

@@ -27,6 +27,12 @@ DEVICE reduce_place reduce_place_of(const reduce_grid &g, index_t block) {
     return p;
 }
 
+/* The first term of the last batch of a thread that has some. */
+DEVICE index_t last_batch_of(const reduce_grid &g, const reduce_place &p) {
+    const int depth = MAX(DEPTH, 1);
+    return p.term + (((p.end - 1 - p.term) >> g.term_shift) / depth * depth << g.term_shift);
+}
+
 DEVICE index_t offset_along(const reduce_axes &axes, int rank, int k, index_t index) {
     index_t offset = 0;
     UNROLL

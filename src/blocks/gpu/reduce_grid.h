@@ -18,6 +18,8 @@ typedef struct {
     int kept_rank, summed_rank;
     reduce_axes kept, summed;
     i64 kept_lanes, term_lanes, groups;
+    int staged, staged_rows,
+        room_bytes; /* operands in shared memory; rows, and the bytes of each operand, in a block */
 } reduce_layout;
 
 /* What a kernel can afford, and what it is after. */
@@ -31,9 +33,9 @@ typedef struct {
 } reduce_needs;
 
 reduce_layout reduce_layout_for(const problem *p, const walk *w, reduce_needs needs);
-/* The usual needs of a kernel that accesses all operands but the last in packs.
- * `widest` and `most_threads` are what the kernel can afford: elements in a pack, and threads in a block. */
-reduce_layout reduce_layout_of(const problem *p, const walk *w, bool in_parts, int widest, int most_threads);
+/* For reduce_rows.cuh, if the walk is rows that follow each other in its first `operands` and a block has room for
+ * `staged` of those. A lane gets up to `terms` of a row unless that is long. Otherwise `staged` comes back as 0. */
+reduce_layout reduce_rows_for(const problem *p, const walk *w, int operands, int staged, int terms);
 /* The parts that give each unit this many blocks, or as many as the terms allow. May be 0. */
 i64 reduce_parts(const problem *p, const reduce_layout *l, int blocks_per_unit);
 /* To launch the grid and read one operand. */
@@ -43,3 +45,5 @@ double reduce_seconds(const problem *p, const reduce_layout *l, i64 parts);
 reduce_grid reduce_grid_of(const walk *w, const reduce_layout *l, i64 parts, kernel_prefix *prefix);
 static inline int reduce_threads(const reduce_layout *l) { return (int)(l->kept_lanes * l->term_lanes); }
 static inline int reduce_sums(const reduce_layout *l) { return l->inner_summed ? 1 : l->width; }
+/* `tally_bytes` is for each sum of each thread. */
+launch_shape reduce_launch_shape(const reduce_layout *l, i64 parts, int tally_bytes);

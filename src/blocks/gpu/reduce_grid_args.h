@@ -14,7 +14,8 @@ typedef struct {
 
 typedef struct {
     reduce_axes kept, summed;
-    divisor groups;             /* blocks in each part */
-    i64 part_terms;             /* places along the summed axes in each part */
-    int kept_shift, term_shift; /* a block is 2^kept_shift by 2^term_shift threads */
+    divisor groups;              /* blocks in each part */
+    i64 part_terms;              /* places along the summed axes in each part */
+    int kept_shift, term_shift;  /* a block is 2^kept_shift by 2^term_shift threads */
+    int staged_rows, room_bytes; /* for reduce_rows.cuh: of one block, and one operand in it */
 } reduce_grid;

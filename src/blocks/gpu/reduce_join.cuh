@@ -20,7 +20,7 @@ DEVICE tally tally_of_lane(tally t, int mask) { return wave_read_xor(t, mask); }
 #endif
 
 /* Gives each thread the SUMS tallies of all its term lanes, joined in a fixed order: by shuffles within a wave, and by
- * a tree across waves. Every thread must call it, and shared memory must have room for the tallies of all. */
+ * shared memory across waves. Every thread must call it, and shared memory must have room for the tallies of all. */
 DEVICE void join_lanes(const reduce_place &p, int join, tally *tallies) {
     int threads = p.term_lanes * p.kept_lanes, high = p.lane_step * p.term_lanes, low = MAX(p.lane_step, WAVE);
     NO_UNROLL
@@ -29,19 +29,15 @@ DEVICE void join_lanes(const reduce_place &p, int join, tally *tallies) {
         for (int j = 0; j < SUMS; j++) tallies[j] = joined(join, tallies[j], tally_of_lane(tallies[j], mask));
     }
     if (high <= low) return;
-    tally *all = (tally *)shared_memory(), *mine = all + thread_id();
-    block_barrier();
-    NO_UNROLL
-    for (int half = high / 2; half >= low; half /= 2) {
-        int side = thread_id() & (high - half);
-        UNROLL
-        for (int j = 0; j < SUMS && side == half; j++) mine[j * threads] = tallies[j];
-        block_barrier();
-        UNROLL
-        for (int j = 0; j < SUMS && !side; j++)
-            mine[j * threads] = tallies[j] = joined(join, tallies[j], mine[j * threads + half]);
-    }
+    tally *all = (tally *)shared_memory(), *first = all + (thread_id() & ~(high - low));
     block_barrier();
     UNROLL
-    for (int j = 0; j < SUMS; j++) tallies[j] = all[j * threads + (thread_id() & ~(high - low))];
+    for (int j = 0; j < SUMS; j++) all[j * threads + thread_id()] = tallies[j];
+    block_barrier();
+    UNROLL
+    for (int j = 0; j < SUMS; j++) tallies[j] = first[j * threads];
+    for (int at = low; at < high; at += low) {
+        UNROLL
+        for (int j = 0; j < SUMS; j++) tallies[j] = joined(join, tallies[j], first[j * threads + at]);
+    }
 }

@@ -2,9 +2,10 @@
 #include "blocks/gpu/reduce_grid.h"
 #include "ops/batch_norm/batch_norm.h"
 #include "ops/batch_norm/gpu_args.h"
+#include <math.h>
 
 /* A pack along the features needs registers and shared memory for each of them. */
-enum { WIDEST_KEPT_PACK = 4, MOST_KEPT_THREADS = 512, LEAST_ROW = 512 };
+enum { WIDEST_KEPT_PACK = 4, DEEPEST = 8, MOST_KEPT_THREADS = 512, LEAST_ROW = 512 };
 
 typedef struct {
     i64 parts;
@@ -47,10 +48,12 @@ static int most_threads(bool inner_summed) { return inner_summed ? REDUCE_MOST_T
 static reduce_layout layout_for(const batch_norm_problem *p, config c) {
     walk w = walk_for(p, c);
     bool inner_summed = !w.axis[0].stride[NORM_SCALE], in_parts = c.parts > 1 || c.spread;
-    int widest = inner_summed ? INT32_MAX : WIDEST_KEPT_PACK, threads = most_threads(inner_summed);
-    reduce_layout l = reduce_layout_of(&p->base, &w, in_parts, widest, threads);
+    int widest = inner_summed ? INT32_MAX : WIDEST_KEPT_PACK, batch = REDUCE_BATCH_BYTES / type_bytes(w.type[NORM_X]);
+    reduce_needs needs = {NORM_SCALE, widest, DEEPEST, batch, most_threads(inner_summed), in_parts};
+    reduce_layout l = reduce_layout_for(&p->base, &w, needs);
     if (shared_bytes(&l) <= p->base.device->gpu.shared_bytes) return l;
-    return reduce_layout_of(&p->base, &w, in_parts, widest, threads / 2);
+    needs.most_threads /= 2;
+    return reduce_layout_for(&p->base, &w, needs);
 }
 
 static size_t partial_bytes(const batch_norm_problem *p, config c) {
@@ -58,15 +61,19 @@ static size_t partial_bytes(const batch_norm_problem *p, config c) {
     return (size_t)(p->features * (c.spread ? p->walk.axis[0].size : 1) * c.parts) * sizeof(feature_sums);
 }
 
-static void propose_one(const batch_norm_problem *p, config c, double handicap, proposals *out) {
+static void propose_one(const batch_norm_problem *p, config c, proposals *out) {
     reduce_layout l = layout_for(p, c);
     size_t partials = partial_bytes(p, c);
     int reductions = p->measures + p->backward, passes = 2 + p->measures + 3 * p->backward;
     /* A narrow pack costs as many instructions as a wide one. */
     double pass =
-        (reduce_seconds(&p->base, &l, c.parts) - LAUNCH_SECONDS) * (l.pack_bytes < 8 ? 1 + 2.0 / l.pack_bytes : 1);
+        (reduce_seconds(&p->base, &l, c.parts) - LAUNCH_SECONDS) * (l.pack_bytes < 8 ? 1 + 2.0 / l.pack_bytes
+                                                                    : l.inner_summed && l.pack_bytes < 16 ? 1.25
+                                                                                                          : 1);
+    /* The last blocks leave the GPU half idle, and more so the longer that each runs. */
+    pass *= 1 + 0.5 * fmin(1, (double)p->base.device->units / (double)(l.groups * c.parts));
     double settling = 2 * LAUNCH_SECONDS + 2 * (double)partials / p->base.device->gpu.memory_rate;
-    offer(out, &c, sizeof c, LAUNCH_SECONDS + handicap * passes * pass + (partials ? reductions * settling : 0),
+    offer(out, &c, sizeof c, LAUNCH_SECONDS + passes * pass + (partials ? reductions * settling : 0),
           partials ? partials + (size_t)p->features * sizeof(feature) : 0, "parts=%d%s", (int)c.parts,
           c.spread ? " spread" : "");
 }
@@ -75,11 +82,10 @@ static void propose(const problem *base, proposals *out) {
     const batch_norm_problem *p = as_batch_norm(base);
     for (int spread = 0; spread <= can_spread(p); spread++) {
         reduce_layout cut = layout_for(p, (config){2, spread});
-        propose_one(p, (config){1, spread}, 1, out);
+        propose_one(p, (config){1, spread}, out);
         for (i64 blocks = 2, last = 1; blocks <= 16; blocks *= 2) {
             i64 parts = reduce_parts(base, &cut, (int)blocks);
-            if (parts > last)
-                propose_one(p, (config){last = parts, spread}, blocks == (cut.inner_summed ? 4 : 2) ? 1 : 1.05, out);
+            if (parts > last) propose_one(p, (config){last = parts, spread}, out);
         }
     }
 }

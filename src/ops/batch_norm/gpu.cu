@@ -115,7 +115,7 @@ DEVICE void write_output(const norm_args &args, const reduce_place &p, const blo
     elem *out = (elem *)n.data[NORM_OUT] + kept_offset(args.grid, NORM_OUT, p.kept);
     int step = DEPTH * p.term_lanes;
     NO_UNROLL
-    for (index_t term = p.term + ((p.end - 1 - p.term) & -step); term >= p.term; term -= step) {
+    for (index_t term = last_batch_of(args.grid, p); term >= p.term; term -= step) {
         batch x = load_batch(args, p, NORM_X, term), dy = BACKWARD ? load_batch(args, p, NORM_DY, term) : x;
         UNROLL
         for (int i = 0; i < DEPTH; i++) {
@@ -143,5 +143,5 @@ KERNEL(normalise, norm_args, MOST_THREADS, 1) {
         block_barrier();
     }
     if (BACKWARD && args.steps & STEP_GRADIENTS) reduce(args, p, b, STEP_GRADIENTS);
-    if (args.steps & STEP_WRITE && p.real) write_output(args, p, b);
+    if (args.steps & STEP_WRITE && p.real && p.term < p.end) write_output(args, p, b);
 }

@@ -139,10 +139,11 @@ DEVICE void chain_repeats(const ctc_args &args, const sweep &w) {
 
 /* The first wave calls it. */
 DEVICE void write_loss(const ctc_args &args, const sweep &w, chance total) {
-    bool bad = w.steps != given_length(args, CTC_INPUT_LENGTHS, w.n) ||
-               w.states / 2 != given_length(args, CTC_LABEL_LENGTHS, w.n);
+    bool bad = (u32)given_length(args, CTC_INPUT_LENGTHS, w.n) > (u32)args.shape.steps ||
+               (u32)given_length(args, CTC_LABEL_LENGTHS, w.n) > (u32)args.shape.most_labels;
     for (int i = lane_id(); i < w.states / 2; i += WAVE)
-        bad |= label_of(args, w.n, i) != given_label(args, w.n, i) || label_of(args, w.n, i) == args.shape.blank;
+        bad |=
+            (u32)given_label(args, w.n, i) >= (u32)args.shape.classes || given_label(args, w.n, i) == args.shape.blank;
     if (wave_sum(bad) > 0) total.mantissa = NOT_A_NUMBER;
     if (lane_id()) return;
     args.totals[w.n] = total;

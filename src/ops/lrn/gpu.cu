@@ -35,27 +35,34 @@ struct line {
     for (int j = 0; j < ACROSS; j++)
 
 struct place {
-    index_t run, side, offset[LRN_OPERANDS];
+    index_t run, side;
+    elem *at[LRN_OPERANDS];
+    bool plain; /* a constant: nothing that the run reaches is outside, and it is not blended */
 };
 
 DEVICE place place_of(const lrn_args &args, index_t item) {
     place p = {};
+    index_t offset[LRN_OPERANDS] = {};
     UNROLL
     for (int i = 0; i < RANK; i++) {
         index_t at = (i < RANK - 1 ? take_digit(item, args.count[i]) : item) * (i == RUN_AXIS ? RUN : i ? 1 : PACK);
         if (i == RUN_AXIS) p.run = at;
         if (i == SIDE_AXIS) p.side = at;
         UNROLL
-        for (int k = 0; k < LRN_OPERANDS; k++) p.offset[k] += at * (index_t)args.stride[i][k];
+        for (int k = 0; k < LRN_OPERANDS; k++) offset[k] += at * (index_t)args.stride[i][k];
     }
+    UNROLL
+    for (int k = 0; k < LRN_OPERANDS; k++) p.at[k] = (elem *)args.data[k] + offset[k];
     return p;
 }
 
-DEVICE index_t offset_of(const lrn_args &args, const place &p, int k, int along, int aside) {
-    return p.offset[k] + along * (index_t)args.stride[RUN_AXIS][k] + aside * (index_t)args.stride[MAX(SIDE_AXIS, 0)][k];
+DEVICE elem *address_of(const lrn_args &args, const place &p, int k, int along, int aside) {
+    return p.at[k] + (i64)along * (index_t)args.stride[RUN_AXIS][k] +
+           (i64)aside * (index_t)args.stride[MAX(SIDE_AXIS, 0)][k];
 }
 
 DEVICE bool is_inside(const lrn_args &args, const place &p, int along, int aside) {
+    if (p.plain) return true;
     return p.run + along >= 0 && p.run + along < (index_t)args.size[RUN_AXIS] &&
            (SIDE_AXIS < 0 || (p.side + aside >= 0 && p.side + aside < (index_t)args.size[MAX(SIDE_AXIS, 0)]));
 }
@@ -66,8 +73,7 @@ DEVICE line load_line(const lrn_args &args, const place &p, int k, int aside) {
     UNROLL
     for (int i = -MARGIN; i < RUN + MARGIN; i += ALONG) {
         u32 words[CEIL_DIV(PACK * elem_bytes, 4)] = {};
-        if (is_inside(args, p, i, aside))
-            load_words(words, (const elem *)args.data[k] + offset_of(args, p, k, i, aside), PACK * elem_bytes);
+        if (is_inside(args, p, i, aside)) load_words(words, address_of(args, p, k, i, aside), PACK * elem_bytes);
         UNROLL
         for (int j = 0; j < PACK; j++) l.at[MARGIN + i + j / ACROSS][j % ACROSS] = unpack(words, j, elem());
     }
@@ -120,10 +126,8 @@ DEVICE line backward(const lrn_args &args, const place &p) {
     return dx;
 }
 
-KERNEL(lrn, lrn_args, LRN_THREADS, 3) {
-    index_t item = (index_t)block_id() * LRN_THREADS + thread_id();
-    if (item >= args.items) return;
-    place p = place_of(args, item);
+DEVICE void run_place(const lrn_args &args, place p, bool plain) {
+    p.plain = plain;
     line result = BACKWARD ? backward(args, p) : forward(args, p);
     UNROLL
     for (int i = 0; i < RUN; i += ALONG) {
@@ -131,6 +135,17 @@ KERNEL(lrn, lrn_args, LRN_THREADS, 3) {
         UNROLL
         for (int j = 0; j < PACK; j++) values[j] = result.at[MARGIN + i + j / ACROSS][j % ACROSS];
         if (is_inside(args, p, i, 0))
-            store_blended((elem *)args.data[OUT] + offset_of(args, p, OUT, i, 0), values, PACK, args.alpha, args.beta);
+            store_blended(address_of(args, p, OUT, i, 0), values, PACK, plain ? 1 : args.alpha, plain ? 0 : args.beta);
     }
+}
+
+KERNEL(lrn, lrn_args, LRN_THREADS, 3) {
+    index_t item = (index_t)block_id() * LRN_THREADS + thread_id();
+    if (item >= args.items) return;
+    place p = place_of(args, item);
+    /* The second copy pays only where a wave's threads have the same run, and so take the same one. */
+    bool plain = RUN_AXIS > 0 && SIDE_AXIS < 0 && args.alpha == 1 && args.beta == 0 && is_inside(args, p, -MARGIN, 0) &&
+                 is_inside(args, p, RUN + MARGIN - 1, 0);
+    if (plain) run_place(args, p, true);
+    else run_place(args, p, false);
 }

@@ -11,7 +11,7 @@ ANYWHERE index_t window_start(const pool_axis *a, index_t out) { return out * (i
 
 /* How many multiples of `step`, from 0 on, lie below `limit`; but no more than `most`. */
 ANYWHERE index_t steps_below(index_t limit, index_t step, index_t most) {
-    index_t steps = limit <= 0 ? 0 : step == 1 ? limit : (limit + step - 1) / step;
+    index_t steps = limit <= 0 ? 0 : step == 1 || most <= 1 ? limit : (limit + step - 1) / step;
     return steps < most ? steps : most;
 }
 

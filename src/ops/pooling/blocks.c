@@ -1,16 +1,12 @@
 #include "ops/pooling/blocks.h"
 
 /* Smaller windows are quicker one at a time. */
-enum { LEAST_TAPS = 16 };
+enum { LEAST_TAPS = 17 };
 
 _Static_assert((int)POOL_X == REDUCE_IN && (int)POOL_Y == REDUCE_OUT, "the blocks take a call's first operands");
 
 static bool cuts_into_blocks(const pool_axis *a) {
     return axis_is_covered(a) || (a->stride == a->window && a->dilation == 1 && !a->pad && a->in == a->out * a->window);
-}
-
-static double taps_of(const pooling_problem *p) {
-    return (double)p->axis[AXIS_D].window * (double)p->axis[AXIS_H].window * (double)p->axis[AXIS_W].window;
 }
 
 /* Each spatial axis becomes two: the window, and the tap within it. */
@@ -28,7 +24,7 @@ walk pooling_walk_of_blocks(const pooling_problem *p) {
 }
 
 bool pooling_is_in_blocks(const pooling_problem *p, proposals *out) {
-    bool suits = p->given.mode != KILN_POOL_MAX && taps_of(p) >= LEAST_TAPS;
+    bool suits = p->given.mode != KILN_POOL_MAX && pooling_taps(p) >= LEAST_TAPS;
     for (int k = AXIS_D; k < POOL_AXES; k++) suits &= cuts_into_blocks(&p->axis[k]);
     if (!suits) decline(out, "it takes sums and averages over large windows that cut x into blocks");
     return suits;
@@ -36,6 +32,6 @@ bool pooling_is_in_blocks(const pooling_problem *p, proposals *out) {
 
 call pooling_call_of_blocks(const pooling_problem *p, const call *c) {
     call scaled = *c;
-    if (p->given.mode != KILN_POOL_SUM) scaled.alpha = (float)(c->alpha / taps_of(p));
+    if (p->given.mode != KILN_POOL_SUM) scaled.alpha = (float)(c->alpha / pooling_taps(p));
     return scaled;
 }

@@ -5,11 +5,13 @@
 #include <math.h>
 
 enum { MOST_STRIP_TAPS = 25, MOST_STRIP_STRIDE = 4, MOST_STRIP_FLOATS = 64, THREADS_PER_UNIT = 512 };
+enum { STAGED_BYTES = 16384, MOST_STAGED_BYTES = 49152 };
 
 typedef struct {
     int width;
     int rows; /* of a strip; 0 for any window */
     int team;
+    int staged_bytes; /* that a block aims at; 0 if nothing is staged */
 } config;
 
 typedef struct {
@@ -72,6 +74,66 @@ static bool suits_strips(const pooling_problem *p) {
     return suits;
 }
 
+/* True if the operands are planes without gaps, one after the other. */
+static bool is_in_planes(const pooling_problem *p, const pool_args *args) {
+    bool dense = !p->channels_last && is_absent(&args->axis[AXIS_N]) && is_absent(&args->axis[AXIS_D]);
+    for (int which = 0; which < p->base.operand_count; which++) {
+        i64 step = 1;
+        for (int k = AXIS_W; k >= AXIS_C; k--) {
+            i64 size = which == POOL_X ? args->axis[k].in : args->axis[k].out;
+            dense &= size == 1 || args->axis[k].step[which] == step;
+            step *= size;
+        }
+    }
+    return dense;
+}
+
+/* Gives the bytes of shared memory for a block with so many rows of strips, after count_threads. */
+static i64 lay_out_rooms(const pooling_problem *p, config c, pool_args *args, i64 strips) {
+    const pool_axis *h = &args->axis[AXIS_H], *w = &args->axis[AXIS_W];
+    i64 in_plane = args->count[AXIS_H].value, bytes = 0;
+    for (int which = 0; which < p->base.operand_count; which++) {
+        bool is_x = which == POOL_X;
+        i64 step = c.rows * (is_x ? h->stride : 1), unused = max_of((is_x ? h->in : h->out) - in_plane * step, 0);
+        i64 rows = strips * step + ceil_div(strips, in_plane) * unused + (is_x == p->backward ? 0 : h->window);
+        args->room[which] = (i32)min_of(bytes, INT32_MAX);
+        bytes += round_up(rows * (is_x ? w->in : w->out) * type_bytes(p->base.operands[which].tensor.type) + 16, 16);
+    }
+    return bytes;
+}
+
+/* As many rows of strips as fit the aim while leaving blocks for every unit, cut to whole rounds of the threads. */
+static launch_shape stage_strips(const pooling_problem *p, config c, pool_args *args) {
+    count_threads(p, c, args);
+    i64 columns = args->count[AXIS_W].value, strips = 1;
+    args->strips = args->items / columns;
+    i64 most = max_of(args->strips / (4 * (i64)p->base.device->units), ceil_div(POOL_THREADS, columns));
+    for (i64 more = 2048; more; more /= 2)
+        if (strips + more <= most && lay_out_rooms(p, c, args, strips + more) <= c.staged_bytes) strips += more;
+    if (strips * columns > POOL_THREADS) strips = max_of(strips * columns / POOL_THREADS * POOL_THREADS / columns, 1);
+    args->block_strips = (i32)strips;
+    for (int which = 0; which < POOL_OPERANDS;
+         which++) /* a row's end is reached through its step, even if it is alone */
+        args->axis[AXIS_H].step[which] = which == POOL_X ? args->axis[AXIS_W].in : args->axis[AXIS_W].out;
+    return (launch_shape){ceil_div(args->strips, strips), POOL_THREADS,
+                          (int)min_of(lay_out_rooms(p, c, args, strips), INT32_MAX)};
+}
+
+static void propose_staged(const pooling_problem *p, i64 height, i64 cell, proposals *out) {
+    pool_args args = args_of(p);
+    if (!is_in_planes(p, &args) || args.axis[AXIS_W].in > MOST_STAGED_BYTES) return;
+    for (int rows = 1; rows <= 8 && rows < 2 * height && rows * cell <= MOST_STRIP_FLOATS / 2; rows *= 2) {
+        for (int bytes = STAGED_BYTES; bytes <= 2 * STAGED_BYTES; bytes *= 2) {
+            config c = {1, rows, 1, bytes};
+            if (stage_strips(p, c, &args).shared_bytes > MOST_STAGED_BYTES) return;
+            double slowness = (double)round_up(height, rows) / (double)height * (0.8 + 0.5 / rows) *
+                              (bytes > STAGED_BYTES ? 1.05 : 1);
+            offer(out, &c, sizeof c, LAUNCH_SECONDS + memory_seconds(&p->base) * slowness * idleness(p, c), 0,
+                  "staged=%dK rows=%d", bytes / 1024, rows);
+        }
+    }
+}
+
 static void propose_strips(const problem *base, proposals *out) {
     const pooling_problem *p = as_pooling(base);
     if (!suits_strips(p)) {
@@ -81,14 +143,16 @@ static void propose_strips(const problem *base, proposals *out) {
     pool_args args = args_of(p);
     i64 cell = args.axis[AXIS_H].stride * args.axis[AXIS_W].stride,
         height = p->backward ? ceil_div(args.axis[AXIS_H].in, args.axis[AXIS_H].stride) : args.axis[AXIS_H].out;
+    propose_staged(p, height, cell, out);
     int widest = widest_pack(p);
     for (int width = widest; width >= max_of(widest / 2, 1); width /= 2) {
         for (int rows = 1; rows <= 8 && rows < 2 * height; rows *= 2) {
             if (rows * width * (p->backward ? cell : 2) > MOST_STRIP_FLOATS) break;
-            /* A thread does best with about 64 bytes of x to itself. */
+            /* A thread does best with about 64 bytes of x to itself, or half that in single elements. */
             double bytes = (double)(rows * width * cell * type_bytes(p->given.x.type));
             double waste = (double)round_up(height, rows) / (double)height;
-            double slowness = waste * (1 + 0.1 * fabs(log2(bytes / 64)) + 0.05 * (width < widest));
+            double slowness = waste * (1 + 0.1 * fabs(log2(bytes / (width > 1 ? 64 : 32))) + 0.05 * (width < widest) +
+                                       0.3 * (width == 1));
             config c = {width, rows, 1};
             offer(out, &c, sizeof c, LAUNCH_SECONDS + memory_seconds(base) * slowness * idleness(p, c), 0,
                   "width=%d rows=%d", width, rows);
@@ -102,8 +166,8 @@ static void propose_any(const problem *base, proposals *out) {
     for (int team = 1; team == 1 || team <= most; team *= 2) {
         config c = {widest_pack(p), 0, team};
         /* Channels-first, lone threads read a window apart from each other. */
-        double scatter = p->channels_last || p->backward ? 1 : fmax(1, (double)min_of(row, 64) / team / 8);
-        double joining = 1 + (team - 1.0) / (double)row;
+        double scatter = p->channels_last || p->backward ? 1 : fmax(1, (double)min_of(row, 64) / team / 24);
+        double joining = 1 + 4 * (team - 1.0) / (double)row;
         offer(out, &c, sizeof c, LAUNCH_SECONDS + 2 * memory_seconds(base) * scatter * joining * idleness(p, c), 0,
               "team=%d", team);
     }
@@ -130,20 +194,36 @@ static void prefix_strips(kernel_prefix *prefix, const pooling_problem *p, confi
                   {"RUN", p->backward && whole_rows ? w->stride : c.width});
 }
 
+/* True for an average none of whose windows passes the places that it counts. */
+static bool has_one_divisor(const pooling_problem *p) {
+    bool padded = p->given.mode == KILN_POOL_AVERAGE_PADDED, same = padded || p->given.mode == KILN_POOL_AVERAGE;
+    for (const pool_axis *a = &p->axis[AXIS_D]; a < p->axis + POOL_AXES; a++) {
+        i64 last = (a->out - 1) * a->stride - a->pad + (a->window - 1) * a->dilation;
+        same &= padded ? last < a->padded_end : !a->pad && last < a->in;
+    }
+    return same;
+}
+
 static kiln_status build(kiln_plan *plan) {
     const pooling_problem *p = as_pooling(plan->problem);
     state *s = plan->state;
     config c = *(const config *)plan->candidate.config;
     s->args = args_of(p);
     s->shape = (launch_shape){ceil_div(count_threads(p, c, &s->args), POOL_THREADS), POOL_THREADS, 0};
-    u32 index_type = p->given.indices.type;
+    if (c.staged_bytes) s->shape = stage_strips(p, c, &s->args);
+    u32 index_type = p->given.indices.type, mode = has_one_divisor(p) ? KILN_POOL_SUM : p->given.mode;
+    s->args.share = has_one_divisor(p) ? (float)(1 / pooling_taps(p)) : 1;
+    bool dilated = p->axis[AXIS_D].dilation > 1 || p->axis[AXIS_H].dilation > 1 || p->axis[AXIS_W].dilation > 1;
     kernel_prefix prefix = {0};
     prefix_type(&prefix, "elem", p->given.x.type);
     prefix_index(&prefix, needs_wide_index(p));
-    PREFIX_CONSTS(&prefix, {"BACKWARD", p->backward}, {"MODE", p->given.mode}, {"WIDTH", c.width}, {"TEAM", c.team},
+    PREFIX_CONSTS(&prefix, {"BACKWARD", p->backward}, {"MODE", mode}, {"WIDTH", c.width}, {"TEAM", c.team},
                   {"CHANNELS_LAST", p->channels_last}, {"HAS_DEPTH", !is_absent(&p->axis[AXIS_D])},
                   {"INDEX_BYTES", type_bytes(index_type)}, {"IN_IMAGE", index_type && p->in_image},
-                  {"PACKED_INDICES", has_runs(p, POOL_INDICES, AXIS_C, c.width)});
+                  {"PACKED_INDICES", has_runs(p, POOL_INDICES, AXIS_C, c.width)}, {"DILATED", dilated},
+                  {"STAGED", c.staged_bytes > 0});
+    if (c.staged_bytes)
+        text_printf(&prefix.lines, "typedef u%d index_elem;\n", 8 * (int)max_of(type_bytes(index_type), 1));
     if (c.rows) prefix_strips(&prefix, p, c, &s->args);
     return kernel_get(p->base.device, c.rows ? "ops/pooling/gpu_strips.cu" : "ops/pooling/gpu_any.cu", "pool", &prefix,
                       &s->kernel);

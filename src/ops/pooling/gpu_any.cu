@@ -22,7 +22,8 @@ DEVICE pooled join_team(pooled mine) {
 }
 
 KERNEL(pool, pool_args, POOL_THREADS, 4) {
-    const pool_axis *d = &args.axis[AXIS_D], *h = &args.axis[AXIS_H], *w = &args.axis[AXIS_W];
+    const pool_axis axes[] = {axis_of(args, AXIS_D), axis_of(args, AXIS_H), axis_of(args, AXIS_W)};
+    const pool_axis *d = axes, *h = axes + 1, *w = axes + 2;
     index_t item = (index_t)block_id() * (POOL_THREADS / TEAM) + thread_id() / TEAM;
     place p = place_of(args, MIN(item, (index_t)args.items - 1));
     span deep = taps_within(d, p.d, 0, (index_t)d->in), down = taps_within(h, p.h, 0, (index_t)h->in);
@@ -45,7 +46,7 @@ KERNEL(pool, pool_args, POOL_THREADS, 4) {
                 float x[WIDTH];
                 index_t at =
                     offset_of(args, POOL_X, p, coordinate(d, p.d, i), coordinate(h, p.h, k), coordinate(w, p.w, n));
-                load_f32(x, (const elem *)args.data[POOL_X] + at, WIDTH);
+                load_f32(x, (const elem *)p.data[POOL_X] + at, WIDTH);
                 UNROLL
                 for (int j = 0; j < WIDTH; j++)
                     row[j] = join(row[j], pooled{x[j], row_index + index_along(w, p.w, n, IN_IMAGE)});
@@ -56,7 +57,8 @@ KERNEL(pool, pool_args, POOL_THREADS, 4) {
     }
     UNROLL
     for (int j = 0; j < WIDTH; j++) results[j] = join_team(results[j]);
-    if (item < args.items && thread_id() % TEAM == 0) store_pooled(args, p, p.h, results, 0);
+    if (item < args.items && thread_id() % TEAM == 0)
+        store_pooled(args, p, p.h, results, share_of(args, p.d, p.h, p.w), 0, true);
 }
 
 #else
@@ -68,7 +70,8 @@ DEVICE index_t tap_at(const pool_axis *a, index_t out, index_t at) {
 }
 
 KERNEL(pool, pool_args, POOL_THREADS, 4) {
-    const pool_axis *d = &args.axis[AXIS_D], *h = &args.axis[AXIS_H], *w = &args.axis[AXIS_W];
+    const pool_axis axes[] = {axis_of(args, AXIS_D), axis_of(args, AXIS_H), axis_of(args, AXIS_W)};
+    const pool_axis *d = axes, *h = axes + 1, *w = axes + 2;
     index_t item = (index_t)block_id() * POOL_THREADS + thread_id();
     if (item >= args.items) return;
     place p = place_of(args, item);
@@ -84,16 +87,15 @@ KERNEL(pool, pool_args, POOL_THREADS, 4) {
                 index_t tap = tap_at(w, n, p.w);
                 float dy[WIDTH], share = share_of(args, i, k, n);
                 u32 indices[WIDTH], mine = row_index + index_along(w, n, tap, IN_IMAGE);
-                load_f32(dy, (const elem *)args.data[POOL_Y] + offset_of(args, POOL_Y, p, i, k, n), WIDTH);
-                load_indices(indices, args, offset_of(args, POOL_INDICES, p, i, k, n));
+                load_f32(dy, (const elem *)p.data[POOL_Y] + offset_of(args, POOL_Y, p, i, k, n), WIDTH);
+                load_indices(indices, args, p, offset_of(args, POOL_INDICES, p, i, k, n));
                 UNROLL
                 for (int j = 0; j < WIDTH; j++)
                     if (tap >= 0 && (MODE != POOL_MAX || indices[j] == mine)) dx[j] = fmaf(dy[j], share, dx[j]);
             }
         }
     }
-    store_blended((elem *)args.data[POOL_X] + offset_of(args, POOL_X, p, p.d, p.h, p.w), dx, WIDTH, args.alpha,
-                  args.beta);
+    store_result(args, p, offset_of(args, POOL_X, p, p.d, p.h, p.w), dx, WIDTH, true);
 }
 
 #endif

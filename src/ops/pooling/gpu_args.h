@@ -12,4 +12,8 @@ typedef struct {
     divisor count[POOL_AXES]; /* of threads along each axis */
     i64 items;                /* their product */
     float alpha, beta;
+    float share; /* of each term in a sum, which may be an average whose windows all have the same divisor */
+    /* With staging: the rows of strips in all and in each block, and where each operand's room starts. */
+    i64 strips;
+    i32 block_strips, room[POOL_OPERANDS];
 } pool_args;

@@ -23,6 +23,10 @@ static inline bool axis_is_covered(const pool_axis *a) {
     return a->out == 1 && a->window == a->in && a->dilation == 1 && !a->pad;
 }
 
+static inline double pooling_taps(const pooling_problem *p) {
+    return (double)p->axis[AXIS_D].window * (double)p->axis[AXIS_H].window * (double)p->axis[AXIS_W].window;
+}
+
 kiln_status pooling_reference(const problem *p, const call *c, sink *out);
 void pooling_sample(rng *r, void *description);
 double pooling_trial_index(const problem *p, i64 index, rng *r);

@@ -6,12 +6,10 @@
  * Why:   the first batch is then still in registers, so a row that the block can hold is read only once. The rest of a
  *        longer one is read again in the order in which it is likeliest to be in the cache. */
 #include "blocks/gpu/reduce_join.cuh"
-#include "ops/softmax/gpu_args.h"
+#include "ops/softmax/gpu.cuh"
 
 enum { OUT, IN, DY };
 
-#define LOG2_E 1.44269504f
-#define LN_2 0.693147181f
 /* A finite top keeps a stretch of minus infinity from making NaN of the row that it is part of. */
 #define LOWEST -3.40282347e38f
 
@@ -25,8 +23,6 @@ struct thread_rows {
     const elem *in, *dy;
     float top[SUMS], sum[SUMS];
 };
-
-DEVICE float exp_of(float x) { return fast_exp2(LOG2_E * x); }
 
 DEVICE void load_batch(batch &b, const thread_rows &r, const reduce_grid &grid, index_t term) {
     UNROLL
@@ -113,7 +109,7 @@ DEVICE void prepare_results(thread_rows &r, const float *top) {
 
 DEVICE float result_of(const batch &b, const thread_rows &r, int i, int j) {
     float in = b.in[i][j], sum = r.sum[j % SUMS];
-    if (BACKWARD) return LOG ? fmaf(-exp_of(in), sum, b.dy[i][j]) : in * (b.dy[i][j] - sum);
+    if (BACKWARD) return gradient_of(in, b.dy[i][j], sum);
     return LOG ? in - r.top[j % SUMS] - sum : in * sum;
 }
 
@@ -147,7 +143,7 @@ KERNEL(softmax, softmax_args, REDUCE_MOST_THREADS, 1) {
         sum_up_parts(r, args);
     } else if (p.term < p.end) {
         NO_UNROLL
-        for (index_t term = p.term + ((p.end - 1 - p.term) & -step); term >= p.term; term -= step) {
+        for (index_t term = last_batch_of(args.grid, p); term >= p.term; term -= step) {
             load_batch(b, r, args.grid, term);
             sum_up(b, r, term);
         }
