@@ -52,6 +52,7 @@ test: test-tools
 	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q
 
 test-slow: python
+	@tools/need git alsa-utils python-matplotlib-data
 	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q -m slow
 
 lint: test-tools
