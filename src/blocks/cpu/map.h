@@ -21,24 +21,51 @@ void FN(map_patch)(const walk *w, const patch *p, int out, const call *c, map_fo
 /* The next patch of a dense tensor is on its way while this one is worked on. */
 INLINE void prefetch_ahead(const float *at) { prefetch_address((uintptr_t)at + sizeof(patch_buffer)); }
 
-/* The body of a map_formula, from an INLINE formula over one vector of each input. */
-INLINE void map_vectors(vec (*formula)(const void *context, const vec *in), const void *context, int inputs, float *out,
-                        const float *const *in, i64 count) {
+typedef vec vector_formula(const void *context, const vec *in);
+
+/* So many vectors of a long formula are worked on side by side, as one alone would mostly wait for its last step. */
+enum { MAP_SIDE_BY_SIDE = VEC_REGISTERS / 8 };
+
+/* Takes whole steps of `together` vectors, and gives where they end. */
+INLINE i64 map_steps(vector_formula *formula, const void *context, int inputs, int together, float *out,
+                     const float *const *in, i64 count) {
+    i64 at = 0;
     const float *from[WALK_OPERANDS]; /* a copy, which no store can be thought to change */
-    vec v[WALK_OPERANDS];
     UNROLL
     for (int k = 0; k < inputs; k++) from[k] = in[k];
-    i64 i = 0;
-    for (; i + LANES <= count; i += LANES) {
+    for (; at + (i64)together * LANES <= count; at += (i64)together * LANES) {
+        vec v[WALK_OPERANDS], results[MAP_SIDE_BY_SIDE];
         UNROLL
-        for (int k = 0; k < inputs; k++) v[k] = vec_load(from[k] + i), prefetch_ahead(from[k] + i);
-        prefetch_ahead(out + i);
-        vec_store(out + i, formula(context, v));
+        for (i64 j = 0; j < together; j++) {
+            UNROLL
+            for (int k = 0; k < inputs; k++) v[k] = vec_load(from[k] + at + j * LANES);
+            results[j] = formula(context, v);
+        }
+        UNROLL
+        for (i64 j = 0; j < together; j++) {
+            UNROLL
+            for (int k = 0; k < inputs; k++) prefetch_ahead(from[k] + at + j * LANES);
+            prefetch_ahead(out + at + j * LANES);
+            vec_store(out + at + j * LANES, results[j]);
+        }
     }
-    if (i == count) return;
-    UNROLL
-    for (int k = 0; k < inputs; k++) v[k] = vec_load_n(from[k] + i, count - i);
-    vec_store_n(out + i, formula(context, v), count - i);
+    return at;
+}
+
+/* The body of a map_formula, from an INLINE formula over one vector of each input. `together` is a constant. */
+INLINE void map_together(vector_formula *formula, const void *context, int inputs, int together, float *out,
+                         const float *const *in, i64 count) {
+    for (i64 at = map_steps(formula, context, inputs, together, out, in, count); at < count; at += LANES) {
+        vec v[WALK_OPERANDS];
+        UNROLL
+        for (int k = 0; k < inputs; k++) v[k] = vec_load_n(in[k] + at, count - at);
+        vec_store_n(out + at, formula(context, v), count - at);
+    }
+}
+
+INLINE void map_vectors(vector_formula *formula, const void *context, int inputs, float *out, const float *const *in,
+                        i64 count) {
+    map_together(formula, context, inputs, 1, out, in, count);
 }
 
 INLINE vec map_sum_of_two(const void *context, const vec *in) {

@@ -3,6 +3,11 @@
 #include "blocks/cpu/map.h"
 #include "ops/activation/activation.h"
 
+enum {
+    LONG_MODES = 1 << KILN_SCALED_TANH | 1 << KILN_SOFTPLUS | 1 << KILN_POWER | 1 << KILN_GELU | 1 << KILN_GELU_TANH |
+                 1 << KILN_SILU | 1 << KILN_TANH
+};
+
 typedef struct {
     kiln_function f;
     u32 type;
@@ -85,7 +90,8 @@ INLINE void one_pass(const activation_problem *p, activation_pass pass, float *o
     for (u32 mode = 0; mode < FUNCTION_MODES; mode++) {
         if (p->function.mode != mode) continue;
         formula m = {{mode, p->function.a, p->function.b, p->function.c}, p->walk.type[ACTIVATION_OUT], pass};
-        map_vectors(one_vector, &m, pass == ACTIVATION_VALUE ? 1 : 2, out, in, count);
+        bool is_long = pass != ACTIVATION_SLOPE_AT_Y && LONG_MODES >> mode & 1;
+        map_together(one_vector, &m, pass == ACTIVATION_VALUE ? 1 : 2, is_long ? MAP_SIDE_BY_SIDE : 1, out, in, count);
     }
 }
 
