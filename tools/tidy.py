@@ -7,6 +7,7 @@ checked for all of them, which covers each set's vector header.
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ def main(build: str, *paths: str) -> int:
     commands: dict[Path, list[dict[str, str]]] = {}
     for entry in json.loads(Path(build, "compile_commands.json").read_text()):
         if (source := Path(entry["file"]).resolve()) in ours:
+            entry["command"] = re.sub(r" -fsched\S+", "", entry["command"])  # GCC's alone
             earlier = commands.get(source, []) if source == CHECKED_FOR_EVERY_ISA else []
             commands[source] = [*earlier, entry]  # the widest comes last
 

@@ -144,7 +144,9 @@ def pooling_settings(mode: int, x: Tensor, setting: Axes) -> dict[str, Any]:
 def pooling(largest: bool, x: Tensor, setting: Axes) -> Work:
     """PyTorch always writes a maximum's indices, so kiln does too, in the one byte that it needs for each."""
     settings = pooling_settings(_core.POOL_MAX if largest else _core.POOL_AVERAGE_PADDED, x, setting)
-    mine = partial(_layers.pool, index_type=torch.uint8 if largest else None, **settings)
+
+    def mine(x: Tensor) -> list[Tensor]:
+        return _layers.pool(x, torch.uint8 if largest else None, **settings)
 
     def peer(x: Tensor) -> Any:
         return getattr(functional, f"{'max' if largest else 'avg'}_pool{x.dim() - 2}d")(x, *setting)

@@ -96,6 +96,12 @@ bool walk_has_runs(const walk *w, int which, int axis, int width) {
     return runs || width == 1;
 }
 
+int walk_run_width(const walk *w, int operands, int most) {
+    for (int k = 0; k < operands; k++)
+        while (!walk_has_runs(w, k, 0, most)) most /= 2;
+    return most;
+}
+
 i64 walk_reach(const walk *w) {
     i64 reach = walk_elements(w);
     for (int k = 0; k < w->operands; k++) {

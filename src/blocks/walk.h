@@ -41,6 +41,8 @@ i64 walk_elements(const walk *w);
 bool walk_is_dense(const walk *w, int which);
 /* True if an axis falls into runs of `width` neighbours in the operand's memory, each starting at a multiple of it. */
 bool walk_has_runs(const walk *w, int which, int axis, int width);
+/* The widest such run on axis 0, up to `most`, that the first so many operands all have. */
+int walk_run_width(const walk *w, int operands, int most);
 /* A bound on the size of every index and offset. */
 i64 walk_reach(const walk *w);
 

@@ -70,6 +70,4 @@ static inline patch_place patch_place_of(const walk *w, const patch *p, int whic
                          w->axis[1].stride[which] * bytes};
 }
 
-static inline void prefetch_address(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr): it may pass the tensor */
-}
+static inline void prefetch_address(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }

@@ -119,6 +119,7 @@ static total joined(const job *j, total a, total b) {
     return (total){j->reducer.join == JOIN_SUM ? a.value + b.value : a.value * b.value};
 }
 
+/* NOLINTBEGIN(clang-analyzer-core.*): it cannot know that a pile writes each result, nor that there is one */
 static void reduce_piles(const job *j, i64 first, i64 end, total *totals) {
     patch_buffer results;
     u32 positions[PATCH_ELEMENTS];
@@ -249,6 +250,7 @@ static void write_positions(const walk *w, const patch *p, const u32 *positions,
         }
     }
 }
+/* NOLINTEND(clang-analyzer-core.*) */
 
 static void reduce_and_write(const reduce_group *g, const void *context) {
     plain_job mine = *(const plain_job *)context, *j = &mine;

@@ -37,7 +37,8 @@ INLINE void spread_rows(spread_form f, const void *context, bool across, i64 row
     for (; rows; rows--, a.out += columns) {
         vec results[SPREAD_RESULTS];
         UNROLL
-        for (int k = 0; k < !across * f.results; k++) results[k] = vec_splat(*a.results[k]);
+        for (int k = 0; k < !across * f.results; k++) /* NOLINTNEXTLINE(clang-analyzer-core.*): the caller wrote them */
+            results[k] = vec_splat(*a.results[k]);
         i64 i = 0;
         for (; i + LANES <= columns; i += LANES) spread_vector(f, context, across, &a, results, i, LANES);
         if (i < columns) spread_vector(f, context, across, &a, results, i, columns - i);

@@ -27,7 +27,7 @@ static bool is_scattered(const walk *w, int k, int width) {
 static int pack_width(const problem *p, const walk *w) {
     int width = widest_access(p, w->type[0]);
     for (int k = 0; k < w->operands; k++)
-        while (is_scattered(w, k, width) && (w->crossed || !repeats_anywhere(w, k))) width /= 2;
+        while (width > 1 && is_scattered(w, k, width) && (w->crossed || !repeats_anywhere(w, k))) width /= 2;
     return width;
 }
 

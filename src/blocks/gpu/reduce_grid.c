@@ -33,10 +33,8 @@ static reduce_layout share_lanes(reduce_layout l, i64 least_threads, i64 most_th
 }
 
 reduce_layout reduce_layout_for(const problem *p, const walk *w, reduce_needs needs) {
-    reduce_layout bare = {.inner_summed = axis_is_summed(w, 0),
-                          .width = (int)min_of(needs.widest, widest_access(p, w->type[0]))};
-    for (int k = 0; k < needs.packed; k++)
-        while (!walk_has_runs(w, k, 0, bare.width)) bare.width /= 2;
+    int widest = (int)min_of(needs.widest, widest_access(p, w->type[0]));
+    reduce_layout bare = {.inner_summed = axis_is_summed(w, 0), .width = walk_run_width(w, needs.packed, widest)};
     bare.pack_bytes = bare.width * type_bytes(w->type[0]);
     bare.depth = (int)min_of(needs.deepest, needs.batch / bare.width);
     sort_axes(&bare, w);
@@ -53,7 +51,7 @@ reduce_layout reduce_layout_for(const problem *p, const walk *w, reduce_needs ne
     reduce_layout l = share_lanes(bare, USUAL_THREADS, grows ? needs.most_threads : USUAL_THREADS, run);
     if (needs.in_parts || l.groups >= (i64)2 * p->device->units) return l;
     /* Without parts, the only ways to more loads in flight are larger blocks and narrower columns. */
-    for (; run * l.pack_bytes >= SECTOR_BYTES; run /= 2) {
+    for (; run && run * l.pack_bytes >= SECTOR_BYTES; run /= 2) {
         l = share_lanes(bare, USUAL_THREADS, needs.most_threads, run);
         if (l.inner_summed || 2 * l.groups > p->device->units) break;
     }

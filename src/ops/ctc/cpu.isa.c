@@ -164,7 +164,7 @@ static void run_sample(const ctc_problem *p, const call *c, int sample, float *s
     }
     chance total = go_forward(&j, steps);
     bool impossible = total.exponent[0] < NO_CHANCE / 2 && !isnan(total.mantissa[0]);
-    double loss = impossible ? INFINITY : 0 - log(total.mantissa[0]) - total.exponent[0] * M_LN2;
+    double loss = impossible ? INFINITY : 0 - log((double)total.mantissa[0]) - total.exponent[0] * M_LN2;
     scalar_store_as(p->base.operands[CTC_LOSS].tensor.type, c->data[CTC_LOSS], sample * p->shape.loss_stride,
                     (float)loss);
     if (!p->has_gradient) return;

@@ -36,8 +36,7 @@ static lrn_args args_of(const lrn_problem *p, config c) {
 static void propose(const problem *base, proposals *out) {
     const lrn_problem *p = as_lrn(base);
     int widest = side_axis(p) == 0 ? 1 : widest_access(base, p->given.x.type), bytes = type_bytes(p->given.x.type);
-    for (int k = 0; k < LRN_OPERANDS; k++)
-        while (!walk_has_runs(&p->walk, k, 0, widest)) widest /= 2;
+    widest = walk_run_width(&p->walk, LRN_OPERANDS, widest);
     bool along = run_axis(p) == 0;
     i64 margins = (p->given.before + p->given.after) * (1 + p->backward), length = p->walk.axis[run_axis(p)].size;
     for (int pack = along ? widest : 1; pack <= widest; pack *= 2) {
