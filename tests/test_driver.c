@@ -136,6 +136,17 @@ static void the_example_learns_and_its_log_replays(void **state) {
     assert_shell("comm -23 log.problems replay.problems | grep .", 1, "");
 }
 
+static void a_copied_cache_runs_the_example_without_a_compiler(void **state) {
+    (void)state;
+    kiln_device *gpu;
+    if (kiln_device_open("cuda", &gpu)) skip();
+    kiln_device_close(gpu);
+    assert_shell(
+        "export KILN_DEVICE=cuda MIOPEN_FIND_MODE=fast; KILN_CACHE_DIR=$PWD/filled miopen_train >first && cp -r filled "
+        "copy && KILN_CACHE_DIR=$PWD/copy KILN_NVRTC=/nowhere miopen_train >second && cmp first second && cat second",
+        0, "attention   loss");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(commands_become_their_problems),
@@ -145,6 +156,7 @@ int main(void) {
         scratch_test(compiling_fills_the_cache_and_clearing_empties_it),
         scratch_test(run_hands_over_to_the_program),
         scratch_test(the_example_learns_and_its_log_replays),
+        scratch_test(a_copied_cache_runs_the_example_without_a_compiler),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

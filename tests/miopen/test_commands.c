@@ -38,7 +38,8 @@ static void finding_and_running_print_miopens_lines(void **state) {
 /* `printed` has KILN_LOG's line for the plan, and then the command. */
 static void assert_replays(const char *printed) {
     char problem[512], command[1024], replayed[4096] = {0};
-    const char *planned = strstr(printed, " for "), *line = strstr(printed, "MIOpenDriver");
+    const char *plan = strstr(printed, "planned ");
+    const char *planned = plan ? strstr(plan, " for ") : NULL, *line = strstr(printed, "MIOpenDriver");
     assert_true(planned && line);
     const char *flags = strstr(planned, " flags="), *end = strchr(planned, '\n');
     snprintf(problem, sizeof problem, "%.*s\n", (int)((flags && flags < end ? flags : end) - planned), planned);

@@ -123,8 +123,13 @@ static void options_limit_and_order_the_workspace(void **state) {
     size_t unlimited = most_workspace(l, options);
     assert_success(miopenSetFindOptionWorkspaceLimit(options, 0));
     assert_int_equal(most_workspace(l, options), 0);
-    assert_success(miopenSetFindOptionPreallocatedWorkspace(options, device_memory(unlimited), unlimited));
+
+    /* Only an ample workspace shares the first search's tuning record, which an earlier run may have left. */
+    size_t ample;
+    assert_success(LAYER_QUERY(l, miopenProblemDirectionBackwardWeights, GetWorkSpaceSize, &ample));
+    assert_success(miopenSetFindOptionPreallocatedWorkspace(options, device_memory(ample), ample));
     assert_int_equal(most_workspace(l, options), unlimited);
+    assert_success(miopenSetFindOptionPreallocatedWorkspace(options, device_memory(unlimited), unlimited));
     assert_success(miopenSetFindOptionTuning(options, 1));
     assert_true(most_workspace(l, options) <= unlimited);
     assert_success(miopenDestroyFindOptions(options));
