@@ -95,7 +95,6 @@ static double step_cycles(const gemm *g, const kiln_device *device, gemm_tile t)
     double per_cycle = 1 / unit_cycles_per_second(device) / device->units;
     double products = 2.0 * t.m * t.n * t.k_bytes / 2 / (device->gpu.matrix_flops * per_cycle);
     if (g->type == KILN_F32 && !g->tf32 && device->gpu.matrix_unit) products *= 3.5;
-    if (t.hopper) products *= 0.58;
     i64 rows_read = t.hopper ? t.m + t.m / 64 * t.n : t.m * t.waves_n + t.n * t.waves_m;
     double shared = (double)rows_read * t.k_bytes / 128, issue = 0, fetched = 0;
     for (int i = GEMM_A; i <= GEMM_B; i++) {
@@ -106,6 +105,7 @@ static double step_cycles(const gemm *g, const kiln_device *device, gemm_tile t)
         fetched += bytes * used * fmin(g->access[i].waste, 3);
     }
     fetched /= 3 * device->gpu.memory_rate * per_cycle;
+    if (t.hopper) products *= 0.67, shared *= 1.15, fetched *= 0.2;
     double most = fmax(fmax(products, shared), fmax(issue, fetched));
     return 20 + most + 0.17 * (products + shared + issue + fetched - most);
 }
@@ -126,6 +126,8 @@ static double tiling_seconds(const gemm *g, const kiln_device *device, const gem
     double alone = START_CYCLES + steps * fmax(step + 200, (double)FETCH_CYCLES / tile.stages) + 0.5 * store;
     double each = (double)ceil_div(blocks, device->units);
     double cycles = fmax(each * (steps * step + store + 250), fmax(each / t->resident, 1) * alone);
+    if (tile.hopper) /* Its blocks start once, and its fetching runs ahead from one job into the next. */
+        cycles = 2100 + (each + 0.07 * (t->resident - 1)) * (steps * step + 0.85 * store + 100);
     double busy = cycles / unit_cycles_per_second(device), moving = bytes / device->gpu.memory_rate;
     return LAUNCH_SECONDS + fmax(busy, moving) + 0.27 * fmin(busy, moving) +
            (t->partial ? gemm_finish_seconds(g, t->splits, device) : 0);
