@@ -6,6 +6,7 @@ enum { BLOCKS_PER_UNIT = 8, WIDEST_PACK = 8, DEEPEST = 16, STAGED_TERMS = 64 };
 
 typedef struct {
     i64 parts;
+    bool narrow;      /* packs along a kept axis are half as wide */
     int staged_terms; /* for each lane, if rows are staged; or 0 */
 } config;
 
@@ -15,6 +16,7 @@ static u32 tally_type(const walk *w) { return reduction_locates(w) ? KILN_I64 : 
 static reduce_layout layout_of(const problem *p, const walk *w, config c) {
     if (c.staged_terms) return reduce_rows_for(p, w, 1, 1, c.staged_terms);
     int widest = reduction_locates(w) && !axis_is_summed(w, 0) ? WIDEST_PACK / 2 : WIDEST_PACK;
+    widest /= c.narrow ? 2 : 1;
     int batch = REDUCE_BATCH_BYTES / type_bytes(w->type[REDUCE_IN]);
     return reduce_layout_for(p, w, (reduce_needs){1, widest, DEEPEST, batch, REDUCE_MOST_THREADS, c.parts > 1});
 }
@@ -23,17 +25,23 @@ void reduce_propose(const problem *p, const walk *w, proposals *out) {
     reduce_layout whole = layout_of(p, w, (config){1}), cut = layout_of(p, w, (config){2});
     double seconds = reduce_seconds(p, &whole, 1);
     offer(out, &(config){1}, sizeof(config), seconds, 0, "parts=1");
+    if (layout_of(p, w, (config){1, true}).width < whole.width && !whole.inner_summed)
+        offer(out, &(config){1, true}, sizeof(config), 1.05 * seconds, 0, "narrow");
     for (i64 terms = STAGED_TERMS, team = 0; terms >= STAGED_TERMS / 2; terms /= 2) {
-        config c = {1, (int)terms};
+        config c = {1, .staged_terms = (int)terms};
         reduce_layout l = layout_of(p, w, c);
         if (!l.staged || l.term_lanes == team) break;
         double factor = (whole.pack_bytes < 8 ? 0.7 : 1.2) * (team ? 1.1 : 1);
         offer(out, &c, sizeof c, factor * seconds, 0, "staged team=%d", (int)(team = l.term_lanes));
     }
-    i64 parts = reduce_parts(p, &cut, BLOCKS_PER_UNIT);
-    if (parts < 2) return;
-    offer(out, &(config){parts}, sizeof(config), reduce_seconds(p, &cut, parts) + LAUNCH_SECONDS,
-          (size_t)(parts * cut.kept.count * reduce_sums(&cut) * type_bytes(tally_type(w))), "parts=%d", (int)parts);
+    for (i64 blocks = BLOCKS_PER_UNIT, last = 0; blocks >= BLOCKS_PER_UNIT / 2; blocks /= 2) {
+        i64 parts = reduce_parts(p, &cut, (int)blocks);
+        if (parts < 2 || parts == last) return;
+        offer(out, &(config){parts}, sizeof(config),
+              (reduce_seconds(p, &cut, parts) + LAUNCH_SECONDS) * (last ? 1.02 : 1),
+              (size_t)(parts * cut.kept.count * reduce_sums(&cut) * type_bytes(tally_type(w))), "parts=%d", (int)parts);
+        last = parts;
+    }
 }
 
 static kiln_status build_pass(const problem *p, const walk *w, reducer r, config c, bool second, reduce_pass *pass) {

@@ -5,7 +5,7 @@
 _Static_assert((int)REDUCE_AXES == KILN_MAX_RANK && (int)REDUCE_OPERANDS == WALK_OPERANDS, "a grid must hold any walk");
 
 enum { USUAL_THREADS = 256, SECTOR_BYTES = 32, SHORT_RUN_BYTES = 64, THREADS_PER_UNIT = 1024 };
-enum { LARGEST_TEAM = 512, STAGED_BYTES = 24576, MOST_HELD = 32 };
+enum { STAGED_BYTES = 24576, MOST_HELD = 32 };
 static const double MEMORY_LATENCY = 0.8e-6;
 
 static void sort_axes(reduce_layout *l, const walk *w) {
@@ -27,8 +27,10 @@ static reduce_layout share_lanes(reduce_layout l, i64 least_threads, i64 most_th
     l.term_lanes = l.inner_summed ? min_of(most_threads, max_of(useful, inner)) : min_of(most_threads / inner, useful);
     l.kept_lanes = max_of(least_threads / l.term_lanes, l.inner_summed ? 1 : inner);
     l.groups = ceil_div(l.kept.count, l.kept_lanes);
-    i64 terms = ceil_div(l.summed.count, l.term_lanes); /* rounded up unless packs are wide, so that kernels are few */
-    l.depth = (int)min_of(l.depth, l.depth <= 16 && l.width > 1 ? max_of(terms, 1) : power_of_two_above(terms));
+    /* A thread's few batches are made even. With narrow packs that would make too many kernels. */
+    i64 terms = max_of(ceil_div(l.summed.count, l.term_lanes), 1), batches = ceil_div(terms, l.depth);
+    l.depth =
+        (int)(l.width > 1 && batches <= 3 ? ceil_div(terms, batches) : min_of(l.depth, power_of_two_above(terms)));
     return l;
 }
 
@@ -65,7 +67,8 @@ reduce_layout reduce_rows_for(const problem *p, const walk *w, int operands, int
     bool suits = axis_is_summed(w, 0) && l.summed_rank == 1 && length > 0 && !(p->flags & KILN_UNALIGNED);
     for (int k = 0; k < operands; k++) suits &= walk_is_dense(w, k);
     if (!suits || row_bytes > p->device->gpu.shared_bytes) return l;
-    l.term_lanes = min_of(power_of_two_above(ceil_div(length, terms)), LARGEST_TEAM);
+    bool alone = 2 * staged * row_bytes > p->device->gpu.shared_bytes; /* a unit has room for only one block */
+    l.term_lanes = min_of(power_of_two_above(ceil_div(length, terms)), REDUCE_MOST_THREADS / (alone ? 1 : 2));
     l.kept_lanes = max_of(USUAL_THREADS / l.term_lanes, 1);
     i64 rounds = min_of(STAGED_BYTES / (staged * l.kept_lanes * row_bytes),
                         l.kept.count / (4 * l.kept_lanes * p->device->units));

@@ -29,15 +29,22 @@ DEVICE void join_lanes(const reduce_place &p, int join, tally *tallies) {
         for (int j = 0; j < SUMS; j++) tallies[j] = joined(join, tallies[j], tally_of_lane(tallies[j], mask));
     }
     if (high <= low) return;
-    tally *all = (tally *)shared_memory(), *first = all + (thread_id() & ~(high - low));
+    tally *mine = (tally *)shared_memory() + thread_id();
+    int behind = thread_id() & (high - low); /* how far back the row's first wave has the same lane */
     block_barrier();
     UNROLL
-    for (int j = 0; j < SUMS; j++) all[j * threads + thread_id()] = tallies[j];
+    for (int j = 0; j < SUMS; j++) mine[j * threads] = tallies[j];
     block_barrier();
-    UNROLL
-    for (int j = 0; j < SUMS; j++) tallies[j] = first[j * threads];
-    for (int at = low; at < high; at += low) {
+    if (!behind) {
+        UNROLL_BY_4
+        for (int at = low; at < high; at += low) {
+            UNROLL
+            for (int j = 0; j < SUMS; j++) tallies[j] = joined(join, tallies[j], mine[j * threads + at]);
+        }
         UNROLL
-        for (int j = 0; j < SUMS; j++) tallies[j] = joined(join, tallies[j], first[j * threads + at]);
+        for (int j = 0; j < SUMS; j++) mine[j * threads] = tallies[j];
     }
+    block_barrier();
+    UNROLL
+    for (int j = 0; j < SUMS; j++) tallies[j] = mine[j * threads - behind];
 }

@@ -6,10 +6,12 @@
 
 /* A pack along the features needs registers and shared memory for each of them. */
 enum { WIDEST_KEPT_PACK = 4, DEEPEST = 8, MOST_KEPT_THREADS = 512, LEAST_ROW = 512 };
+enum { WHOLE_RUN = 64, MOST_FOLDED = 4096 };
 
 typedef struct {
     i64 parts;
     bool spread;
+    int fold; /* neighbouring rows of features that make one row of columns; 0 if they are left as they are */
 } config;
 
 typedef struct {
@@ -30,8 +32,29 @@ static bool can_spread(const batch_norm_problem *p) {
     return follow;
 }
 
+/* Channels-last, a row of features is often no whole number of a wave's packs, but a few rows together are. */
+static int fold_of(const batch_norm_problem *p) {
+    const walk_axis *axis = p->walk.axis;
+    bool follow = p->kept == 1 && axis[1].size > 0;
+    for (int k = NORM_X; k <= NORM_DY; k++) follow &= axis[1].stride[k] == axis[0].stride[k] * axis[0].size;
+    int fold = 1;
+    while (follow && axis[0].size * fold % WHOLE_RUN && axis[1].size % (2 * fold) == 0 &&
+           axis[0].size * fold < MOST_FOLDED)
+        fold *= 2;
+    return fold > 1 ? fold : 0;
+}
+
+/* How many columns make one feature. */
+static i64 copies_of(const batch_norm_problem *p, config c) {
+    return c.spread ? p->walk.axis[0].size : max_of(c.fold, 1);
+}
+
 static walk walk_for(const batch_norm_problem *p, config c) {
     walk w = p->walk;
+    if (c.fold) {
+        w.axis[0].size *= c.fold, w.axis[1].size /= c.fold;
+        for (int k = NORM_X; k <= NORM_DY; k++) w.axis[1].stride[k] *= c.fold;
+    }
     if (!c.spread) return w;
     w.axis[0].size *= w.axis[1].size, w.axis[0].stride[NORM_SCALE] = 1;
     memmove(&w.axis[1], &w.axis[2], (size_t)(--w.rank - 1) * sizeof w.axis[0]);
@@ -47,7 +70,7 @@ static int most_threads(bool inner_summed) { return inner_summed ? REDUCE_MOST_T
 
 static reduce_layout layout_for(const batch_norm_problem *p, config c) {
     walk w = walk_for(p, c);
-    bool inner_summed = !w.axis[0].stride[NORM_SCALE], in_parts = c.parts > 1 || c.spread;
+    bool inner_summed = !w.axis[0].stride[NORM_SCALE], in_parts = c.parts > 1 || c.spread || c.fold;
     int widest = inner_summed ? INT32_MAX : WIDEST_KEPT_PACK, batch = REDUCE_BATCH_BYTES / type_bytes(w.type[NORM_X]);
     reduce_needs needs = {NORM_SCALE, widest, DEEPEST, batch, most_threads(inner_summed), in_parts};
     reduce_layout l = reduce_layout_for(&p->base, &w, needs);
@@ -57,8 +80,8 @@ static reduce_layout layout_for(const batch_norm_problem *p, config c) {
 }
 
 static size_t partial_bytes(const batch_norm_problem *p, config c) {
-    if (!has_sums(p) || (c.parts == 1 && !c.spread)) return 0;
-    return (size_t)(p->features * (c.spread ? p->walk.axis[0].size : 1) * c.parts) * sizeof(feature_sums);
+    if (!has_sums(p) || (c.parts == 1 && !c.spread && !c.fold)) return 0;
+    return (size_t)(p->features * copies_of(p, c) * c.parts) * sizeof(feature_sums);
 }
 
 static void propose_one(const batch_norm_problem *p, config c, proposals *out) {
@@ -70,22 +93,28 @@ static void propose_one(const batch_norm_problem *p, config c, proposals *out) {
         (reduce_seconds(&p->base, &l, c.parts) - LAUNCH_SECONDS) * (l.pack_bytes < 8 ? 1 + 2.0 / l.pack_bytes
                                                                     : l.inner_summed && l.pack_bytes < 16 ? 1.25
                                                                                                           : 1);
+    if (!c.fold && fold_of(p)) pass *= 1.2;
     /* The last blocks leave the GPU half idle, and more so the longer that each runs. */
     pass *= 1 + 0.5 * fmin(1, (double)p->base.device->units / (double)(l.groups * c.parts));
     double settling = 2 * LAUNCH_SECONDS + 2 * (double)partials / p->base.device->gpu.memory_rate;
     offer(out, &c, sizeof c, LAUNCH_SECONDS + passes * pass + (partials ? reductions * settling : 0),
           partials ? partials + (size_t)p->features * sizeof(feature) : 0, "parts=%d%s", (int)c.parts,
-          c.spread ? " spread" : "");
+          c.spread ? " spread"
+          : c.fold ? " folded"
+                   : "");
 }
 
 static void propose(const problem *base, proposals *out) {
     const batch_norm_problem *p = as_batch_norm(base);
-    for (int spread = 0; spread <= can_spread(p); spread++) {
-        reduce_layout cut = layout_for(p, (config){2, spread});
-        propose_one(p, (config){1, spread}, out);
-        for (i64 blocks = 2, last = 1; blocks <= 16; blocks *= 2) {
-            i64 parts = reduce_parts(base, &cut, (int)blocks);
-            if (parts > last) propose_one(p, (config){last = parts, spread}, out);
+    const config ways[] = {{1}, {1, can_spread(p), fold_of(p)}};
+    for (int i = 0; i <= (ways[1].spread || ways[1].fold); i++) {
+        config c = ways[i];
+        reduce_layout cut = layout_for(p, (config){2, c.spread, c.fold});
+        propose_one(p, c, out);
+        for (int blocks = 2; blocks <= 16; blocks *= 2) {
+            i64 last = c.parts;
+            c.parts = max_of(reduce_parts(base, &cut, blocks), last);
+            if (c.parts > last) propose_one(p, c, out);
         }
     }
 }
@@ -107,7 +136,9 @@ static kiln_status build(kiln_plan *plan) {
     reduce_layout l = layout_for(p, c);
     kernel_prefix prefix = {0};
     s->args = (norm_args){.grid = reduce_grid_of(&w, &l, c.parts, &prefix),
-                          .spread = divisor_of(c.spread ? p->walk.axis[0].size : 1),
+                          .spread = divisor_of(copies_of(p, c)),
+                          .period = divisor_of(p->features),
+                          .folded = c.fold > 0,
                           .parts = c.parts};
     list_features(p, &s->args);
     s->shape = (launch_shape){l.groups * c.parts, reduce_threads(&l), shared_bytes(&l)};

@@ -69,6 +69,13 @@ DEVICE index_t add_terms(const norm_args &args, const reduce_place &p, bool grad
     return term;
 }
 
+/* A column's number if those of each feature were neighbours. */
+DEVICE i64 sorted_column(const norm_args &args, i64 column) {
+    if (!args.folded) return column;
+    i64 index = take_digit(column, args.period);
+    return index * args.spread.value + column;
+}
+
 /* Shared memory holds each thread's sums, then the features of the block's columns. */
 struct block_state {
     feature_sums *sums;
@@ -95,7 +102,7 @@ DEVICE void reduce(const norm_args &args, const reduce_place &p, const block_sta
     NO_UNROLL
     for (int c = thread_id(); c < b.columns; c += b.threads) {
         feature_sums sums = b.sums[INNER_SUMMED ? c * p.term_lanes : c % SUMS * b.threads + c / SUMS];
-        if (args.partials) args.partials[(b.first_column + c) * args.parts + p.part] = sums;
+        if (args.partials) args.partials[sorted_column(args, b.first_column + c) * args.parts + p.part] = sums;
         else b.features[c] = feature_after(args, step, b.first_column + c, b.features[c], sums);
     }
     block_barrier();
@@ -139,7 +146,7 @@ KERNEL(normalise, norm_args, MOST_THREADS, 1) {
     } else {
         NO_UNROLL
         for (int c = thread_id(); c < b.columns; c += b.threads)
-            b.features[c] = feature_known(args, quotient(b.first_column + c, args.spread));
+            b.features[c] = feature_known(args, quotient(sorted_column(args, b.first_column + c), args.spread));
         block_barrier();
     }
     if (BACKWARD && args.steps & STEP_GRADIENTS) reduce(args, p, b, STEP_GRADIENTS);

@@ -5,7 +5,7 @@
 #include <math.h>
 
 enum { MOST_STRIP_TAPS = 25, MOST_STRIP_STRIDE = 4, MOST_STRIP_FLOATS = 64, THREADS_PER_UNIT = 512 };
-enum { STAGED_BYTES = 16384, MOST_STAGED_BYTES = 49152 };
+enum { STAGED_BYTES = 32000, LONGEST_ROW = 64, MOST_STAGED_BYTES = 49152 };
 
 typedef struct {
     int width;
@@ -22,10 +22,19 @@ typedef struct {
 
 static bool is_absent(const pool_axis *a) { return a->in == 1 && axis_is_covered(a); }
 
+/* Windows that are whole rows of x, as in global pooling. A staged thread takes each, unless the rows are so long that
+ * it could not, or a multiple of 4 long, which would crowd the threads on few banks of shared memory. */
+static bool has_short_rows(const pooling_problem *p) {
+    const pool_axis *w = &p->axis[AXIS_W];
+    return !p->channels_last && axis_is_covered(w) && is_absent(&p->axis[AXIS_H]) && w->in > MOST_STRIP_TAPS &&
+           w->in < LONGEST_ROW && w->in % 4;
+}
+
 /* A strip runs down the height. If there is none, the outermost axis stands in for it. */
 static pool_args args_of(const pooling_problem *p) {
     pool_args args = {0};
     memcpy(args.axis, p->axis, sizeof args.axis);
+    if (has_short_rows(p)) args.axis[AXIS_W].stride = args.axis[AXIS_W].window;
     int outer = p->channels_last ? AXIS_N : AXIS_C;
     if (is_absent(&p->axis[AXIS_H])) args.axis[AXIS_H] = p->axis[outer], args.axis[outer] = p->axis[AXIS_H];
     return args;
@@ -119,31 +128,41 @@ static launch_shape stage_strips(const pooling_problem *p, config c, pool_args *
                           (int)min_of(lay_out_rooms(p, c, args, strips), INT32_MAX)};
 }
 
-static void propose_staged(const pooling_problem *p, i64 height, i64 cell, proposals *out) {
+static i64 cell_of(const pool_args *args) { return args->axis[AXIS_H].stride * args->axis[AXIS_W].stride; }
+
+/* In rows of y, or backward in cells. */
+static i64 height_of(const pooling_problem *p, const pool_args *args) {
+    const pool_axis *h = &args->axis[AXIS_H];
+    return p->backward ? ceil_div(h->in, h->stride) : h->out;
+}
+
+static void propose_staged(const pooling_problem *p, proposals *out) {
     pool_args args = args_of(p);
+    i64 height = height_of(p, &args), cell = cell_of(&args);
     if (!is_in_planes(p, &args) || args.axis[AXIS_W].in > MOST_STAGED_BYTES) return;
-    for (int rows = 1; rows <= 8 && rows < 2 * height && rows * cell <= MOST_STRIP_FLOATS / 2; rows *= 2) {
-        for (int bytes = STAGED_BYTES; bytes <= 2 * STAGED_BYTES; bytes *= 2) {
+    for (int rows = 1; rows <= 8 && rows < 2 * height && (rows == 1 || rows * cell <= MOST_STRIP_FLOATS / 2);
+         rows *= 2) {
+        for (int bytes = STAGED_BYTES; bytes <= MOST_STAGED_BYTES; bytes += 12000) {
             config c = {1, rows, 1, bytes};
             if (stage_strips(p, c, &args).shared_bytes > MOST_STAGED_BYTES) return;
-            double slowness = (double)round_up(height, rows) / (double)height * (0.8 + 0.5 / rows) *
-                              (bytes > STAGED_BYTES ? 1.05 : 1);
-            offer(out, &c, sizeof c, LAUNCH_SECONDS + memory_seconds(&p->base) * slowness * idleness(p, c), 0,
-                  "staged=%dK rows=%d", bytes / 1024, rows);
+            /* A thread does best with about 16 elements of x to itself. */
+            double slowness = (0.9 + 0.05 * fabs(log2((double)(rows * cell) / 16))) * (bytes > STAGED_BYTES ? 1.01 : 1);
+            slowness *= (double)round_up(height, rows) / (double)height * idleness(p, c);
+            offer(out, &c, sizeof c, LAUNCH_SECONDS + memory_seconds(&p->base) * slowness, 0, "staged=%dK rows=%d",
+                  bytes / 1000, rows);
         }
     }
 }
 
 static void propose_strips(const problem *base, proposals *out) {
     const pooling_problem *p = as_pooling(base);
-    if (!suits_strips(p)) {
+    if (suits_strips(p) || has_short_rows(p)) propose_staged(p, out);
+    if (!suits_strips(p) || has_short_rows(p)) {
         decline(out, "it takes small windows and strides, with no dilation and no window all in the padding");
         return;
     }
     pool_args args = args_of(p);
-    i64 cell = args.axis[AXIS_H].stride * args.axis[AXIS_W].stride,
-        height = p->backward ? ceil_div(args.axis[AXIS_H].in, args.axis[AXIS_H].stride) : args.axis[AXIS_H].out;
-    propose_staged(p, height, cell, out);
+    i64 cell = cell_of(&args), height = height_of(p, &args);
     int widest = widest_pack(p);
     for (int width = widest; width >= max_of(widest / 2, 1); width /= 2) {
         for (int rows = 1; rows <= 8 && rows < 2 * height; rows *= 2) {
@@ -188,7 +207,7 @@ static bool needs_wide_index(const pooling_problem *p) {
 
 static void prefix_strips(kernel_prefix *prefix, const pooling_problem *p, config c, const pool_args *args) {
     const pool_axis *h = &args->axis[AXIS_H], *w = &args->axis[AXIS_W];
-    bool whole_rows = c.width == 1 && w->stride != 3 && has_runs(p, POOL_X, AXIS_W, (int)w->stride);
+    bool whole_rows = c.width == 1 && (w->stride == 2 || w->stride == 4) && has_runs(p, POOL_X, AXIS_W, (int)w->stride);
     PREFIX_CONSTS(prefix, {"ROWS", c.rows}, {"WINDOW_H", h->window}, {"WINDOW_W", w->window}, {"STRIDE_H", h->stride},
                   {"STRIDE_W", w->stride}, {"PAD_H", h->pad}, {"PAD_W", w->pad},
                   {"RUN", p->backward && whole_rows ? w->stride : c.width});

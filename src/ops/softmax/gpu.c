@@ -34,13 +34,14 @@ static double seconds_of(const softmax_problem *p, const reduce_layout *l, i64 p
            LAUNCH_SECONDS * (parts > 1 ? 2 : 1);
 }
 
-/* Staging pays where packs would be narrow, or where one block of gpu.cu would have a unit to itself. */
+/* Staging pays where packs would be narrow, or where it fits several blocks in a unit and gpu.cu only one. */
 static void propose_staged(const softmax_problem *p, const reduce_layout *whole, proposals *out) {
-    bool pays = whole->pack_bytes < 8 || reduce_threads(whole) == REDUCE_MOST_THREADS;
     for (i64 terms = HELD_FLOATS, team = 0; terms >= HELD_FLOATS / 2; terms /= 2) {
         config c = {1, 0, (int)terms};
         reduce_layout l = layout_of(p, c);
         if (!l.staged || l.term_lanes == team) return;
+        bool pays = whole->pack_bytes < 8 ||
+                    (reduce_threads(whole) == REDUCE_MOST_THREADS && l.term_lanes < REDUCE_MOST_THREADS);
         double factor = (pays ? 0.7 : 1.2) * (team ? 1.1 : 1);
         offer(out, &c, sizeof c, factor * seconds_of(p, whole, 1), 0, "staged team=%d", (int)(team = l.term_lanes));
     }
@@ -49,11 +50,9 @@ static void propose_staged(const softmax_problem *p, const reduce_layout *whole,
 static void propose(const problem *base, proposals *out) {
     const softmax_problem *p = as_softmax(base);
     /* A pack along a kept axis has a row for each element, and each row costs registers and a join of its own. */
-    int widest = axis_is_summed(&p->walk, 0) ? 8 : 4;
+    int widest = axis_is_summed(&p->walk, 0) ? 8 : 2;
     reduce_layout whole = layout_of(p, (config){1, widest}), cut = layout_of(p, (config){2, widest});
     offer(out, &(config){1, widest}, sizeof(config), seconds_of(p, &whole, 1), 0, "parts=1");
-    if (!whole.inner_summed && whole.width > 2)
-        offer(out, &(config){1, 2}, sizeof(config), 1.1 * seconds_of(p, &whole, 1), 0, "width=2");
     propose_staged(p, &whole, out);
     /* Each part reads the summaries of all, which must be little beside its own terms. */
     double row_bytes = (double)cut.summed.count * cut.pack_bytes / reduce_sums(&cut);
