@@ -38,10 +38,13 @@ patch FN(patch_at)(const patch_grid *g, u32 axes, i64 index, i64 other_index);
 
 static inline i64 patch_elements(const patch *p) { return p->columns * p->rows; }
 
+static inline bool patch_is_dense(const walk *w, const patch *p, int which) {
+    return w->axis[0].stride[which] == 1 && (p->rows == 1 || w->axis[1].stride[which] == p->columns);
+}
+
 /* True if the operand's own memory is the array, row after row. */
 static inline bool patch_is_plain(const walk *w, const patch *p, int which) {
-    return w->type[which] == KILN_F32 && w->axis[0].stride[which] == 1 &&
-           (p->rows == 1 || w->axis[1].stride[which] == p->columns);
+    return w->type[which] == KILN_F32 && patch_is_dense(w, p, which);
 }
 
 /* Gives the array: in `data` if it is plain there, or else in the buffer. */

@@ -37,6 +37,7 @@ static inline patch reduce_patch_after(const reduce_group *g, i64 i) {
 /* The source gives the `i`-th patch of the group, and may be called by several threads at once. */
 typedef const float *reduce_source(const void *context, i64 i, const patch *p, patch_buffer *buffer);
 
-/* Joins the terms, and leaves the array of g->results. */
+/* Joins the terms, and leaves the array of g->results. Unless `wanted` is NULL it is the memory of the walk's first
+ * operand, whose next patch is asked for meanwhile. */
 void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context,
-                           float *results);
+                           const void *wanted, float *results);

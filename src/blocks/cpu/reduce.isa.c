@@ -19,7 +19,7 @@ typedef struct {
     reduce_source *source;
     const void *context;
     bool locates;
-    const void *input; /* if not NULL, the source reads this operand, and its next patch is asked for early */
+    const void *wanted; /* as for reduce_group_join */
 } job;
 
 /* With positions, a result is a key from key_of. */
@@ -46,7 +46,9 @@ static void join_pile(const job *j, i64 first, i64 end, float *results) {
     for (i64 i = first; i < end; i++) {
         const float *x = j->source(j->context, i, &p, &buffer);
         patch next = reduce_patch_after(g, i);
-        uintptr_t ahead = j->input ? patch_place_of(g->grid->walk, &next, REDUCE_IN, j->input).start : (uintptr_t)x;
+        const walk *w = g->grid->walk;
+        bool asks = j->wanted && patch_is_dense(w, &next, 0);
+        uintptr_t ahead = asks ? patch_place_of(w, &next, 0, j->wanted).start : (uintptr_t)x;
         if (direct) FN(join_rows)(r, pile, x, ahead, rows, rows > 1 ? p.columns : patch_elements(&p));
         else FN(join_elements)(r, pile, x, ahead, patch_elements(&p));
         p = next;
@@ -168,8 +170,8 @@ static void join_group(job j, float *results, u32 *positions) {
 }
 
 void FN(reduce_group_join)(const reduce_group *g, reducer r, reduce_source *source, const void *context,
-                           float *results) {
-    join_group((job){g, r, source, context}, results, NULL);
+                           const void *wanted, float *results) {
+    join_group((job){g, r, source, context, .wanted = wanted}, results, NULL);
 }
 
 static reduce_group group_at(reduce_group g, i64 index) {

@@ -82,10 +82,8 @@ static const float *gradient_terms(const void *context, i64 i, const patch *p, p
     if (j->problem->log) return dy;
     patch_buffer y;
     patch ahead = patch_ahead(j->group, i, *p);
-    spread_arrays a = {buffer->at,
-                       {first_input(j, i, p, &y), dy},
-                       .hint = {place_of(j, SOFTMAX_IN, &ahead), place_of(j, SOFTMAX_DY, &ahead)}};
-    spread_patch((spread_form){product, 2, 0, 2}, NULL, j->group, p, a);
+    spread_arrays a = {buffer->at, {first_input(j, i, p, &y), dy}, .hint = {place_of(j, SOFTMAX_IN, &ahead)}};
+    spread_patch((spread_form){product, 2, 0, 1}, NULL, j->group, p, a);
     return a.out;
 }
 
@@ -94,15 +92,16 @@ static void write_patch(const job *j, i64 i) {
     const reduce_group *g = j->group;
     patch p = reduce_patch(g, i), ahead = patch_ahead(g, i, p);
     patch_buffer buffer, dy, result;
-    spread_arrays a = {patch_target(g->grid->walk, &p, SOFTMAX_OUT, j->call, &result), .results = {j->sums, j->tops},
-                       .hint = {place_of(j, SOFTMAX_OUT, &ahead), place_of(j, SOFTMAX_IN, &ahead)}};
-    if (s->backward) a.in[1] = load(j, SOFTMAX_DY, &p, &dy), a.hint[2] = place_of(j, SOFTMAX_DY, &ahead);
+    spread_arrays a = {
+        patch_target(g->grid->walk, &p, SOFTMAX_OUT, j->call, &result), .results = {j->sums, j->tops},
+        .hint = {place_of(j, SOFTMAX_DY, &ahead), place_of(j, SOFTMAX_OUT, &ahead), place_of(j, SOFTMAX_IN, &ahead)}};
+    if (s->backward) a.in[1] = load(j, SOFTMAX_DY, &p, &dy);
     if (s->backward && s->log) a.in[0] = load(j, SOFTMAX_IN, &p, &buffer);
     else if (s->backward || s->log) a.in[0] = input_again(j, i, &p, &buffer);
     else if (!(a.in[0] = keeping_place(j, i, &p))) a.in[0] = exponentials(j, i, &p, &buffer);
 
     if (s->backward && s->log) spread_patch((spread_form){log_gradient, 2, 1, 3}, NULL, g, &p, a);
-    else if (s->backward) spread_patch((spread_form){gradient, 2, 1, 1}, NULL, g, &p, a);
+    else if (s->backward) spread_patch((spread_form){gradient, 2, 1, 2}, NULL, g, &p, a);
     else if (s->log) spread_patch((spread_form){log_weight, 1, 2, 0}, NULL, g, &p, a);
     else spread_patch((spread_form){weight, 1, 1, 0}, NULL, g, &p, a);
     if (a.out == result.at) FN(patch_blend)(g->grid->walk, &p, SOFTMAX_OUT, j->call, result.at);
@@ -113,8 +112,9 @@ static void run_group(const reduce_group *g, const void *context) {
     bool backward = j.problem->backward;
     patch_buffer tops, sums, held[HELD_PATCHES];
     j.group = g, j.tops = tops.at, j.sums = sums.at, j.held = held;
-    if (!backward) FN(reduce_group_join)(g, (reducer){TERM_PLAIN, JOIN_LARGEST}, first_input, &j, tops.at);
-    FN(reduce_group_join)(g, (reducer){0}, backward ? gradient_terms : exponentials, &j, sums.at);
+    if (!backward) FN(reduce_group_join)(g, (reducer){TERM_PLAIN, JOIN_LARGEST}, first_input, &j, NULL, tops.at);
+    FN(reduce_group_join)
+    (g, (reducer){0}, backward ? gradient_terms : exponentials, &j, j.call->data[SOFTMAX_OUT], sums.at);
     for (i64 i = 0, rows = patch_elements(&g->results); !backward && i < rows; i += LANES) {
         vec sum = vec_load_n(sums.at + i, rows - i);
         vec_store(sums.at + i, j.problem->log ? vec_log(sum) : 1 / sum);
