@@ -21,6 +21,8 @@ from suite import Case, Route, Row, Work
 
 aten = torch.ops.aten
 TRUTH_SCORES = 1 << 25  # held at once
+Kept = Callable[[], Sequence[Any]]
+"""The results of a back end's own forward pass, which runs when they are first asked for."""
 
 
 @dataclass
@@ -59,7 +61,7 @@ class Backend:
     def forward(self, q: Tensor, k: Tensor, v: Tensor, training: bool) -> Sequence[Any]:
         raise NotImplementedError
 
-    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, d_o: Tensor, kept: Sequence[Any]) -> Any:
+    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, d_o: Tensor, kept: Kept) -> Any:
         raise NotImplementedError
 
 
@@ -67,9 +69,9 @@ class CpuFlash(Backend):
     def forward(self, q: Tensor, k: Tensor, v: Tensor, training: bool) -> Sequence[Any]:
         return torch._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0, self.is_causal, attn_mask=self.bias)
 
-    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, d_o: Tensor, kept: Sequence[Any]) -> Any:
+    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, d_o: Tensor, kept: Kept) -> Any:
         operator = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
-        return operator(d_o, q, k, v, o, kept[1], 0, self.is_causal, attn_mask=self.bias)
+        return operator(d_o, q, k, v, o, kept()[1], 0, self.is_causal, attn_mask=self.bias)
 
 
 class Flash(Backend):
@@ -85,20 +87,25 @@ class Flash(Backend):
         o, *rest = aten._flash_attention_forward(*(t.transpose(1, 2) for t in (q, k, v)), *settings, False, **window)
         return o.transpose(1, 2), *rest
 
-    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, d_o: Tensor, kept: Sequence[Any]) -> Any:
+    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, d_o: Tensor, kept: Kept) -> Any:
         settings, window = self._settings()
         tensors = [t.transpose(1, 2) for t in (d_o, q, k, v, o)]
-        gradients = aten._flash_attention_backward(*tensors, kept[1], *settings, *kept[2:4], **window)
+        gradients = aten._flash_attention_backward(*tensors, kept()[1], *settings, *kept()[2:4], **window)
         return [t.transpose(1, 2) for t in gradients]
 
 
 class Cudnn(Backend):
+    """Each new pass takes it a second or more to compile, so the backward one makes do without a forward one."""
+
     def forward(self, q: Tensor, k: Tensor, v: Tensor, training: bool) -> Sequence[Any]:
         return tuple(aten._scaled_dot_product_cudnn_attention(q, k, v, self.bias, training, 0, self.is_causal))
 
-    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, d_o: Tensor, kept: Sequence[Any]) -> Any:
+    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, d_o: Tensor, kept: Kept) -> Any:
         operator = aten._scaled_dot_product_cudnn_attention_backward
-        return operator(d_o, q, k, v, o, kept[1], *kept[6:8], self.bias, *kept[2:6], 0, self.is_causal)
+        unused_seed, lengths = q.new_empty((), dtype=torch.int64), (None, None, q.shape[2], k.shape[2])
+        return operator(
+            d_o, q, k, v, o, lse[..., None], unused_seed, unused_seed, self.bias, *lengths, 0, self.is_causal
+        )
 
 
 class Efficient(Backend):
@@ -113,9 +120,11 @@ class Efficient(Backend):
         operator = aten._scaled_dot_product_efficient_attention
         return tuple(operator(*self._operands(q, k, v), training, 0, self.is_causal))
 
-    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, d_o: Tensor, kept: Sequence[Any]) -> Any:
+    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, d_o: Tensor, kept: Kept) -> Any:
         operator = aten._scaled_dot_product_efficient_attention_backward
-        dq, dk, dv, _ = operator(d_o, *self._operands(q, k, v), o, *kept[1:4], 0, [True] * 3 + [False], self.is_causal)
+        dq, dk, dv, _ = operator(
+            d_o, *self._operands(q, k, v), o, *kept()[1:4], 0, [True] * 3 + [False], self.is_causal
+        )
         return dq, *(t if t.shape == k.shape else t.unflatten(1, (k.shape[1], -1)).sum(2) for t in (dk, dv))
 
 
@@ -140,11 +149,7 @@ def forward_route(backend: Backend) -> Route:
     return lambda q, k, v: backend.forward(q, k, v, False)[0]
 
 
-def backward_route(backend: Backend, kept: Callable[[], Sequence[Any]]) -> Route:
-    return lambda q, k, v, o, _, d_o: backend.backward(q, k, v, o, d_o, kept())
-
-
-def first_that_works(passes: Sequence[Callable[[], Sequence[Any]]]) -> Sequence[Any]:
+def first_that_works(passes: Sequence[Kept]) -> Sequence[Any]:
     for forward in passes[:-1]:
         with contextlib.suppress(RuntimeError):
             return forward()
@@ -175,7 +180,7 @@ def make(p: Problem, backward: bool, layout: str, device: torch.device, dtype: t
     passes = [cache(partial(backend.forward, q, k, v, True)) for backend in backends]
     o, lse, *_ = first_that_works(passes)
     inputs += [torch.empty_like(q).copy_(o), lse.flatten(2)[..., : p.queries].contiguous(), random(p.heads, p.queries)]
-    peers = [backward_route(backend, kept) for backend, kept in zip(backends, passes, strict=True)]
+    peers: list[Route] = [partial(backend.backward, kept=kept) for backend, kept in zip(backends, passes, strict=True)]
     return Work(inputs, gradients, partial(truth, p), peers, flops=5 * product)
 
 
