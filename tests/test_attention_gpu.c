@@ -254,6 +254,22 @@ static double positive(const problem *p, i64 index, rng *r) {
     return 0.5 + random_real(r) / 2;
 }
 
+/* Four heads, whose scores fall, rise gently, rise by more than f16 holds within a tile, and by more than f32 does. */
+static double sloping_key(const problem *base, i64 index, rng *r) {
+    const attention_problem *p = as_attention(base);
+    i64 row = index / p->head_size;
+    return (double[]){-0.02, 0.003, 0.02, 0.15}[row / p->rule.keys] * (double)(row % p->rule.keys) + random_real(r) / 8;
+}
+
+static void scores_may_keep_rising(void **state) {
+    (void)state;
+    kiln_attention d = attention_of((sizes){KILN_F16, 1, 4, 4, simulated ? 1 : 70, 600, 16, 16}, false);
+    d.scale = 1;
+    problem *p = problem_of(&d, 0);
+    p->operands[ATTN_Q].trial_value = positive, p->operands[ATTN_K].trial_value = sloping_key;
+    verify_offered(p, "", simulated ? 1 : MOST_CANDIDATES);
+}
+
 /* Terms of one sign show it if a sum is rounded towards zero, as a matrix unit's are. */
 static void long_sums_of_one_sign_stay_in_bounds(void **state) {
     (void)state;
@@ -331,13 +347,10 @@ static void one_plan_serves_a_generation(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_tiling_is_right),
-        cmocka_unit_test(widest_rows_fit_the_least_memory),
-        cmocka_unit_test(nothing_past_a_length_counts),
-        cmocka_unit_test(hopper_takes_every_option),
-        cmocka_unit_test(hopper_reads_pages),
-        cmocka_unit_test(fp8_error_does_not_grow_with_the_keys),
-        cmocka_unit_test(long_sums_of_one_sign_stay_in_bounds),
+        cmocka_unit_test(every_tiling_is_right),        cmocka_unit_test(widest_rows_fit_the_least_memory),
+        cmocka_unit_test(nothing_past_a_length_counts), cmocka_unit_test(hopper_takes_every_option),
+        cmocka_unit_test(hopper_reads_pages),           cmocka_unit_test(fp8_error_does_not_grow_with_the_keys),
+        cmocka_unit_test(scores_may_keep_rising),       cmocka_unit_test(long_sums_of_one_sign_stay_in_bounds),
         cmocka_unit_test(one_plan_serves_a_generation),
     };
     if (argc > 1) cmocka_set_test_filter(argv[1]);

@@ -27,3 +27,5 @@ DEVICE void copy_bulk(void *to, const void *from, int bytes, u64 *gate) {
 
 /* Brings a line as far as the cache that all units share. */
 DEVICE void copy_prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
+DEVICE void map_prefetch(const tensor_map &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }

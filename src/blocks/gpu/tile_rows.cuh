@@ -14,6 +14,12 @@ DEVICE int sum_own_row(int i) { return i / 2 % SUM_ROWS; }
 /* sum_col(i) - sum_col(0), which is the same in all lanes. */
 DEVICE int sum_col_step(int i) { return i % 2 + i / (2 * SUM_ROWS) * 8; }
 
+/* Of up to 8 sums side by side: bit 4 n + c says whether this lane's column c of sum n lies before column `end`. */
+DEVICE u32 sum_cols_before(int end) {
+    u32 ahead = MIN(MAX(end - sum_col(0), 0), 128);
+    return (u32)((1ull << (ahead / 8 * 2 + MIN(ahead % 8, 2))) - 1);
+}
+
 DEVICE void clear_sums(frag_sum *sums, int count) {
     UNROLL
     for (int n = 0; n < count; n++) sums[n] = frag_sum{};

@@ -3,6 +3,8 @@
 
 #include <assert.h>
 
+static bool has(const attention_problem *p, int index) { return attention_tensor(p, index)->type; }
+
 int attention_run(const attention_problem *p, const int *operands) {
     int run = 16 / type_bytes(attention_tile_type(p));
     for (; *operands >= 0; operands++) {
@@ -22,8 +24,8 @@ int attention_input_run(const attention_problem *p) {
 }
 
 bool attention_is_plain(const attention_problem *p) {
-    return p->softcap == 0 && !attention_tensor(p, ATTN_BIAS)->type && !p->scaled && p->type != KILN_F32 &&
-           p->scale > 1e-20 && p->scale < 1e3;
+    return p->softcap == 0 && !has(p, ATTN_BIAS) && !p->scaled && p->type != KILN_F32 && p->scale > 1e-20 &&
+           p->scale < 1e3;
 }
 
 static void prefix_problem(kernel_prefix *prefix, const attention_problem *p, bool kept) {
@@ -34,7 +36,9 @@ static void prefix_problem(kernel_prefix *prefix, const attention_problem *p, bo
                   {"DO_TYPE", attention_tensor(p, ATTN_DO)->type},
                   {"OUT_TYPE", attention_tensor(p, p->backward ? ATTN_DQ : ATTN_O)->type},
                   {"RUN", attention_input_run(p)}, {"OUT_RUN", out_run}, {"PLAIN", attention_is_plain(p)},
-                  {"SCALED", p->scaled}, {"PAGED", p->page_size > 0}, {"KEPT", kept});
+                  {"SCALED", p->scaled}, {"PAGED", p->page_size > 0}, {"KEPT", kept}, {"SINKS", has(p, ATTN_SINKS)},
+                  {"HAS_LSE", has(p, ATTN_LSE)},
+                  {"EXACT_TOP", p->scaled || has(p, ATTN_ROW_MAX) || has(p, ATTN_ROW_FACTOR)});
 }
 
 kiln_status attention_add_step(kiln_plan *plan, const char *path, const char *entry, kernel_prefix *prefix,
@@ -57,17 +61,17 @@ kiln_status attention_add_tiled(kiln_plan *plan, attention_tiling t, int splits)
     const attention_problem *p = as_attention(plan->problem);
     attention_step step = {.tiling = t, .reads_rotated_q = p->rotary_pairs};
     step.shape = attention_tiling_launch(p, t, splits, &step.schedule);
-    bool ragged = attention_tensor(p, ATTN_QUERY_LENGTHS)->type || attention_tensor(p, ATTN_KEY_LENGTHS)->type;
+    bool ragged = has(p, ATTN_QUERY_LENGTHS) || has(p, ATTN_KEY_LENGTHS) || p->page_size;
     bool packed = t.pass == PASS_O && !t.hopper; /* this kernel is the same with and without splits */
     kernel_prefix prefix = {0};
-    PREFIX_CONSTS(
-        &prefix, {"ROW_WAVES", t.row_waves}, {"KEY_WAVES", t.key_waves}, {"COL_WAVES", t.col_waves}, {"COLS", t.cols},
-        {"STAGES", t.stages}, {"OWN_STAGES", t.own_stages}, {"BLOCKS", attention_tiling_blocks(p, t)},
-        {"TAKE_TURNS", t.take_turns}, {"OWN_KEYS", pass_owns_keys(t.pass)}, {"HEAD_SUMS", pass_has_head_sums(t.pass)},
-        {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", packed}, {"PAGE_BOX", PAGE_BOX},
-        {"SPLIT", packed || splits > 1}, {"STAGES_O", t.stages_o}, {"RAGGED", t.hopper && (ragged || p->page_size)},
-        {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASKED", attention_tensor(p, ATTN_MASK)->type != 0},
-        {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type});
+    PREFIX_CONSTS(&prefix, {"ROW_WAVES", t.row_waves}, {"KEY_WAVES", t.key_waves}, {"COL_WAVES", t.col_waves},
+                  {"COLS", t.cols}, {"STAGES", t.stages}, {"OWN_STAGES", t.own_stages},
+                  {"BLOCKS", attention_tiling_blocks(p, t)}, {"TAKE_TURNS", t.take_turns},
+                  {"OWN_KEYS", pass_owns_keys(t.pass)}, {"HEAD_SUMS", pass_has_head_sums(t.pass)},
+                  {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", packed}, {"PAGE_BOX", PAGE_BOX},
+                  {"SPLIT", packed || splits > 1}, {"STAGES_O", t.stages_o}, {"RAGGED", t.hopper && ragged},
+                  {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASKED", has(p, ATTN_MASK)},
+                  {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type});
     if (t.pass == PASS_DBIAS)
         return attention_add_step(plan, "ops/attention/gpu_dbias.cu", "attention_dbias", &prefix, step);
     static const char *const paths[2][2] = {{"ops/attention/gpu_forward.cu", "ops/attention/gpu_backward.cu"},

@@ -58,35 +58,21 @@ DEVICE row_numbers numbers_at(const attention_args &args, const backward_state &
     return row_numbers{pair[i % 2 * 2], pair[i % 2 * 2 + 1]};
 }
 
-/* Turns products into probabilities. */
-DEVICE void make_probabilities(const attention_args &args, frag_sum *s, frag_sum *slopes, const backward_state &state,
-                               const work &w, const own_rows &rows, place tile, const row_numbers *columns) {
-    make_scores(args, s, slopes, state.gain, rows, tile);
-    UNROLL
-    for (int n = 0; n < SCORE_FRAGS; n++) {
-        UNROLL
-        for (int i = 0; i < SUM_SIZE; i++)
-            s[n].v[i] = weight_of(s[n].v[i], state.gain, numbers_at(args, state, w, tile, columns, n, i).shift);
-    }
-}
-
-/* Drops probabilities, and turns dp into the gradient of z, or with `slopes` into that of the scaled product. */
-DEVICE void make_gradients(const attention_args &args, frag_sum *p, frag_sum *dp, const frag_sum *slopes,
+/* Turns fragment n of the scores into the probabilities that dropout keeps, and that of dp into the gradient of z, or
+ * with `slopes` into that of the scaled product. */
+DEVICE void make_gradients(const attention_args &args, frag_sum *s, frag_sum *dp, const frag_sum *slopes, int n,
                            backward_state &state, const work &w, const own_rows &rows, place tile,
                            const row_numbers *columns) {
+    u32 kept = DROPS && state.dropout.threshold ? kept_in(args, state.dropout, w, rows, tile, n) : ~0u;
     UNROLL
-    for (int n = 0; n < SCORE_FRAGS; n++) {
-        u32 kept = DROPS && state.dropout.threshold ? kept_in(args, state.dropout, w, rows, tile, n) : ~0u;
-        UNROLL
-        for (int i = 0; i < SUM_SIZE; i++) {
-            if (HEAD_SUMS) {
-                float delta = numbers_at(args, state, w, tile, columns, n, i).delta;
-                float dz = p[n].v[i] * (kept >> i & 1 ? dp[n].v[i] * state.dp_gain - delta : -delta);
-                dp[n].v[i] = CAPPED && slopes ? dz * slopes[n].v[i] : dz;
-                if (!OWN_KEYS) raise_amax(state.amax_ds, dp[n].v[i]);
-            }
-            p[n].v[i] = kept >> i & 1 ? p[n].v[i] : 0;
-        }
+    for (int i = 0; i < SUM_SIZE; i++) {
+        row_numbers numbers = numbers_at(args, state, w, tile, columns, n, i);
+        float p = weight_of(s[n].v[i], state.gain, numbers.shift);
+        s[n].v[i] = kept >> i & 1 ? p : 0;
+        if (!HEAD_SUMS) continue;
+        float dz = p * (kept >> i & 1 ? dp[n].v[i] * state.dp_gain - numbers.delta : -numbers.delta);
+        dp[n].v[i] = CAPPED && slopes ? dz * slopes[n].v[i] : dz;
+        if (!OWN_KEYS) raise_amax(state.amax_ds, dp[n].v[i]);
     }
 }
 

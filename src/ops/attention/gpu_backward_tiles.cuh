@@ -38,7 +38,9 @@ DEVICE void fetch_own_tiles(const attention_args &args, const work &w) {
 DEVICE void differentiate(const attention_args &args, frag_sum *p, frag_sum *ds, frag_sum *slopes,
                           backward_state &state, const work &w, const own_rows &rows, int stage, place tile) {
     multiply_rows(args, p, own_head_tile(), OWN_HEAD, w, rows, head_tile(stage));
-    make_probabilities(args, p, slopes, state, w, rows, tile, tile_numbers(stage));
+    make_scores(args, p, slopes, state.gain, rows, tile);
     if (HEAD_SUMS) multiply_rows(args, ds, own_value_tile(), OWN_VALUE, w, rows, value_tile(stage));
-    make_gradients(args, p, ds, slopes, state, w, rows, tile, tile_numbers(stage));
+    UNROLL
+    for (int n = 0; n < SCORE_FRAGS; n++)
+        make_gradients(args, p, ds, slopes, n, state, w, rows, tile, tile_numbers(stage));
 }

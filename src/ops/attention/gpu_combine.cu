@@ -9,7 +9,7 @@ KERNEL(attention_combine, attention_args, MERGE_THREADS, 1) {
     u32 amax_s = 0, amax_o = 0;
     if (m.leads) {
         place query = {(int)m.batch, (int)m.head, (int)m.query};
-        bool valid = args.data[ATTN_SINKS] && query.row < sequence_at(args, query.batch).queries;
+        bool valid = SINKS && query.row < sequence_at(args, query.batch).queries;
         float gain = finish_row(args, query, valid, !m.column, m.all.top, m.all.sum, amax_s);
         UNROLL
         for (int i = 0; i < PART_RUN; i++) {

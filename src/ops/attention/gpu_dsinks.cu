@@ -10,7 +10,7 @@ KERNEL(attention_dsinks, attention_args, THREADS, 1) {
         int queries = sequence_at(args, batch).queries;
         for (int row = thread_id(); row < queries; row += THREADS) {
             place query = {batch, block_id(), row};
-            sum -= fast_exp(sink - shift_of(args, query)) * numbers_of(args, query, true, 1).delta;
+            sum -= fast_exp(sink - shift_of(args, query, true)) * numbers_of(args, query, true, 1).delta;
         }
     }
     sum = wave_sum(sum);

@@ -7,15 +7,19 @@ DEVICE void store_statistic(const attention_args &args, int index, place query, 
     if (args.data[index]) ((float *)args.data[index])[offset_of(args, index, query)] = value;
 }
 
-/* From the largest score and the sum of e^(z - top), gives what turns the sum of e^(z - top) v into the real o. */
+/* From `top` and the sum of e^(z - top), gives what turns the sum of e^(z - top) v into the real o. `top` is the
+ * largest score if some result depends on that (EXACT_TOP), and otherwise near it. */
 DEVICE float finish_row(const attention_args &args, place query, bool valid, bool writes, float top, float sum,
                         u32 &amax_s) {
-    bool sinks = valid && args.data[ATTN_SINKS];
-    float sink = sinks ? load_small(args, ATTN_SINKS, place{query.head, 0, 0}) : -INFINITE;
-    float max = fmaxf(top, sink), shrink = fast_exp(top - base_of(max));
-    float total = sum * shrink + fast_exp(sink - base_of(max)), share = share_of(total);
-    if (writes) {
-        store_statistic(args, ATTN_LSE, query, max + fast_log(total));
+    float max = top, shrink = 1, total = sum;
+    if (SINKS && valid) {
+        float sink = load_small(args, ATTN_SINKS, place{query.head, 0, 0});
+        max = fmaxf(top, sink), shrink = fast_exp(top - base_of(max));
+        total = sum * shrink + fast_exp(sink - base_of(max));
+    }
+    float share = share_of(total);
+    if (HAS_LSE && writes) store_statistic(args, ATTN_LSE, query, max + fast_log(total));
+    if (EXACT_TOP && writes) {
         store_statistic(args, ATTN_ROW_MAX, query, max);
         store_statistic(args, ATTN_ROW_FACTOR, query, share);
     }

@@ -71,9 +71,13 @@ KERNEL(attention_forward, attention_args, THREADS, BLOCKS) {
         frag_sum s[SCORE_FRAGS];
         multiply_rows(args, s, q_tile(), ATTN_Q, w, rows, k_tile(stage));
         make_scores(args, s, nullptr, gain, rows, tile);
-        weigh_scores(s, so_far, gain);
-        drop_weights(args, s, dropout, w, rows, tile);
-        shrink_sums(o, VALUE_FRAGS, so_far);
+        move_bases(s, gain, so_far, o, VALUE_FRAGS);
+        float sums[SUM_ROWS] = {}; /* a tile's own, since one long chain would lose f32's accuracy */
+        UNROLL
+        for (int n = 0; n < SCORE_FRAGS; n++)
+            s[n] = dropped(args, weights_of(s[n], gain, so_far, sums), dropout, w, rows, tile, n);
+        UNROLL
+        for (int r = 0; r < SUM_ROWS; r++) so_far.sum[r] += sums[r];
         accumulate(o, s, v_tile(stage), VALUE_COLS);
     }
 

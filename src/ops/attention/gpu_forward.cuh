@@ -8,10 +8,9 @@
  * first tiles the sums are hardly ever rescaled, and a weight is still at most 2^6. */
 #define SLACK (PLAIN ? 6.0f : 4.0f)
 
-/* Of a lane's rows so far. `sum` covers only the lane's own columns. */
+/* Of a lane's rows so far. `top` is a score as make_scores leaves it, and `sum` covers only the lane's own columns. */
 struct running {
     float top[SUM_ROWS], base[SUM_ROWS], sum[SUM_ROWS];
-    float shrink[SUM_ROWS]; /* what the latest tile did to the earlier weights */
 };
 
 DEVICE float exp_of_difference(float x, float base) {
@@ -25,49 +24,41 @@ DEVICE running no_keys_yet() {
     return so_far;
 }
 
-/* Turns scores into weights. */
-DEVICE void weigh_scores(frag_sum *s, running &so_far, float gain) {
+/* Makes the bases fit a tile of scores, and rescales what has been summed: `count` fragments of o. */
+DEVICE void move_bases(const frag_sum *s, float gain, running &so_far, frag_sum *o, int count) {
+    float shrink[SUM_ROWS];
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
-        float tops[2] = {-INFINITE, -INFINITE}; /* two chains, for the latency */
+        float tops[2] = {so_far.top[r], so_far.top[r]}; /* two chains, for the latency */
         UNROLL
-        for (int c = 0; c < 4 * SCORE_FRAGS; c++) {
-            float score = s[c / 4].v[sum_index(r, c % 4)];
-            tops[c % 2] = c < 2 ? score : fmaxf(tops[c % 2], score);
-        }
-        float top = so_far.top[r] = fmaxf(so_far.top[r], row_max(fmaxf(tops[0], tops[1])) * (PLAIN ? gain : 1));
-        bool moves = top > so_far.base[r] + SLACK;
-        so_far.shrink[r] = moves ? exp_of_difference(so_far.base[r], top) : 1;
-        so_far.base[r] = moves ? top : so_far.base[r];
+        for (int c = 0; c < 4 * SCORE_FRAGS; c++) tops[c % 2] = fmaxf(tops[c % 2], s[c / 4].v[sum_index(r, c % 4)]);
+        so_far.top[r] = row_max(fmaxf(tops[0], tops[1]));
+        float top = so_far.top[r] * (PLAIN ? gain : 1), base = so_far.base[r];
+        so_far.base[r] = top > base + SLACK ? top : base;
+        shrink[r] = base == -INFINITE ? 1 : exp_of_difference(base, so_far.base[r]);
+        so_far.sum[r] *= shrink[r];
     }
+    if (shrink[0] == 1 && shrink[SUM_ROWS - 1] == 1) return;
     UNROLL
-    for (int r = 0; r < SUM_ROWS; r++) {
-        float sums[2] = {so_far.sum[r] * so_far.shrink[r], 0}, base = base_of(so_far.base[r]);
-        UNROLL
-        for (int c = 0; c < 4 * SCORE_FRAGS; c++) {
-            float &score = s[c / 4].v[sum_index(r, c % 4)];
-            score = weight_of(score, gain, base);
-            sums[c % 2] = c == 1 ? score : sums[c % 2] + score;
-        }
-        so_far.sum[r] = sums[0] + sums[1];
-    }
+    for (int r = 0; r < SUM_ROWS; r++) scale_row(o, count, r, shrink[r]);
 }
 
-DEVICE void drop_weights(const attention_args &args, frag_sum *s, dropout_rule rule, const work &w,
-                         const own_rows &rows, place tile) {
-    if (!rule.threshold) return;
+/* The weights of a fragment of scores, which are also added to each row's `sums`. */
+DEVICE frag_sum weights_of(const frag_sum &s, float gain, const running &so_far, float *sums) {
+    frag_sum weights;
     UNROLL
-    for (int n = 0; n < SCORE_FRAGS; n++) {
-        u32 kept = kept_in(args, rule, w, rows, tile, n);
-        UNROLL
-        for (int i = 0; i < SUM_SIZE; i++) s[n].v[i] = kept >> i & 1 ? s[n].v[i] : 0;
-    }
+    for (int i = 0; i < SUM_SIZE; i++)
+        sums[sum_own_row(i)] += weights.v[i] = weight_of(s.v[i], gain, base_of(so_far.base[sum_own_row(i)]));
+    return weights;
 }
 
-DEVICE void shrink_sums(frag_sum *o, int count, const running &so_far) {
-    if (so_far.shrink[0] == 1 && so_far.shrink[SUM_ROWS - 1] == 1) return;
+DEVICE frag_sum dropped(const attention_args &args, frag_sum weights, dropout_rule rule, const work &w,
+                        const own_rows &rows, place tile, int n) {
+    if (!rule.threshold) return weights;
+    u32 kept = kept_in(args, rule, w, rows, tile, n);
     UNROLL
-    for (int r = 0; r < SUM_ROWS; r++) scale_row(o, count, r, so_far.shrink[r]);
+    for (int i = 0; i < SUM_SIZE; i++) weights.v[i] = kept >> i & 1 ? weights.v[i] : 0;
+    return weights;
 }
 
 /* Leaves a row for gpu_combine.cu. */
@@ -92,14 +83,17 @@ DEVICE void finish_rows(const attention_args &args, const work &w, const own_row
     for (int r = 0; r < SUM_ROWS; r++) {
         place query = rows.at[r];
         bool exists = query.row < args.rule.queries, leads = !first && lane_id() % ROW_LANES == 0;
-        float to_top = so_far.top[r] == -INFINITE ? 1 : exp_of_difference(so_far.base[r], so_far.top[r]);
-        float top = so_far.top[r] * (PLAIN ? LN_2 : 1), sum = row_sum(so_far.sum[r]) * to_top;
+        float exact_top = so_far.top[r] * (PLAIN ? score_gain(args) : 1), base = so_far.base[r];
+        bool valid = query.row < w.s.queries, empty = !valid || base == -INFINITE;
+        float to_top = EXACT_TOP && !empty ? exp_of_difference(base, exact_top) : 1;
+        float top = empty ? -INFINITE : (EXACT_TOP ? exact_top : base) * (PLAIN ? LN_2 : 1);
+        float sum = row_sum(valid ? so_far.sum[r] : 0) * to_top;
         gains[r] = to_top * kept_gain;
         if (split) {
             scale_row(o, count, r, gains[r]);
             store_part(args.parts, w.split, query, top, sum, o, out, r, exists);
         } else {
-            gains[r] *= finish_row(args, query, query.row < w.s.queries, exists && leads, top, sum, amax_s);
+            gains[r] *= finish_row(args, query, valid, exists && leads, top, sum, amax_s);
         }
     }
     if (split) return;

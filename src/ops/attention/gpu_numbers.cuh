@@ -8,10 +8,10 @@ DEVICE float statistic(const attention_args &args, int index, place query) {
 }
 
 /* p = e^(z - shift). Infinity makes every p of an empty row 0. */
-DEVICE float shift_of(const attention_args &args, place query) {
-    float max = args.data[ATTN_LSE] ? statistic(args, ATTN_LSE, query) : statistic(args, ATTN_ROW_MAX, query);
-    if (max == -INFINITE) return INFINITE;
-    return args.data[ATTN_LSE] ? max : max - fast_log(statistic(args, ATTN_ROW_FACTOR, query));
+DEVICE float shift_of(const attention_args &args, place query, bool valid) {
+    float max = valid ? statistic(args, HAS_LSE ? ATTN_LSE : ATTN_ROW_MAX, query) : -INFINITE;
+    float share = !HAS_LSE && valid ? statistic(args, ATTN_ROW_FACTOR, query) : 1;
+    return max == -INFINITE ? INFINITE : HAS_LSE ? max : max - fast_log(share);
 }
 
 /* `lanes` neighbours share a row. Unless that is 1, the whole wave calls it. */
@@ -35,7 +35,7 @@ DEVICE float delta_of(const attention_args &args, place query, bool valid, int l
 
 /* In the unit of weight_of. */
 DEVICE float score_shift(const attention_args &args, place query, bool valid) {
-    return valid ? shift_of(args, query) * (PLAIN ? LOG2_E : 1) : INFINITE;
+    return shift_of(args, query, valid) * (PLAIN ? LOG2_E : 1);
 }
 
 DEVICE row_numbers compute_numbers(const attention_args &args, place query, bool valid, int lanes) {

@@ -20,7 +20,7 @@
 #define OTHER_HEAD (OWN_KEYS ? ATTN_Q : ATTN_K)
 #define OTHER_VALUE (OWN_KEYS ? ATTN_DO : ATTN_V)
 
-struct work {
+struct alignas(16) work {
     sequence s;
     int batch, owner; /* the head of the own rows, or their pack of heads */
     int first, split; /* the first own row, and which share of the others this is */
@@ -89,16 +89,20 @@ struct own_rows {
     int first; /* the wave's, in the block's tile */
     place at[SUM_ROWS];
     int low[SUM_ROWS], high[SUM_ROWS]; /* the other rows that each sees: none if it is past the length */
+    int clear_low, clear_high;         /* those that all the valid ones see */
 };
 
 DEVICE own_rows own_rows_of(const attention_args &args, const work &w, int row_wave) {
     own_rows rows = {16 * row_wave};
+    rows.clear_high = NO_LIMIT;
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
         place at = rows.at[r] = own_place(args, w, rows.first + sum_row(sum_index(r, 0)));
         bool valid = at.row < own_count(w.s);
         rows.low[r] = valid ? first_seen(w.s, at.row) : 0;
         rows.high[r] = valid ? end_seen(w.s, at.row) : 0;
+        rows.clear_low = MAX(rows.clear_low, rows.low[r]);
+        rows.clear_high = valid ? MIN(rows.clear_high, rows.high[r]) : rows.clear_high;
     }
     return rows;
 }
@@ -136,16 +140,16 @@ DEVICE i64 score_offset(const attention_args &args, int index, place own, place 
 
 /* Makes hidden scores minus infinity, and adds the bias to the others. */
 DEVICE void hide_scores(const attention_args &args, frag_sum *s, const own_rows &rows, place tile) {
-    tile.row += sum_col(0);
+    place lane_first = {tile.batch, tile.head, tile.row + sum_col(0)};
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
-        int low = rows.low[r] - tile.row, high = rows.high[r] - tile.row;
-        i64 mask_at = score_offset(args, ATTN_MASK, rows.at[r], tile);
-        i64 bias_at = score_offset(args, ATTN_BIAS, rows.at[r], tile);
+        u32 visible = sum_cols_before(rows.high[r] - tile.row) & ~sum_cols_before(rows.low[r] - tile.row);
+        i64 mask_at = score_offset(args, ATTN_MASK, rows.at[r], lane_first);
+        i64 bias_at = score_offset(args, ATTN_BIAS, rows.at[r], lane_first);
         UNROLL
         for (int c = 0; c < 4 * SCORE_FRAGS; c++) {
             int i = sum_index(r, c % 4), col = c / 4 * 16 + sum_col_step(i), axis = OWN_KEYS ? 2 : 3;
-            bool within = col >= low && col < high, seen = within;
+            bool within = visible & 1u << c, seen = within;
             float z = s[c / 4].v[i];
             if (MASKED)
                 seen =
@@ -161,14 +165,13 @@ DEVICE void hide_scores(const attention_args &args, frag_sum *s, const own_rows 
     }
 }
 
-/* `tile` is the place of the wave's first column. With a softcap, `slopes` gets its derivatives unless it is null. */
+/* `tile` is the place of the wave's first column. With a softcap, `slopes` gets its derivatives unless it is null.
+ * An own row past the length may keep its scores: its results are replaced in the end. */
 DEVICE void make_scores(const attention_args &args, frag_sum *s, frag_sum *slopes, float gain, const own_rows &rows,
                         place tile) {
     if (!PLAIN) apply_gain(args, s, slopes, gain);
-    bool hides = MASKED || BIAS_TYPE;
-    UNROLL
-    for (int r = 0; r < SUM_ROWS; r++) hides |= tile.row < rows.low[r] || tile.row + WAVE_COLS > rows.high[r];
-    if (hides) hide_scores(args, s, rows, tile);
+    if (MASKED || BIAS_TYPE || tile.row < rows.clear_low || tile.row + WAVE_COLS > rows.clear_high)
+        hide_scores(args, s, rows, tile);
 }
 
 /* e^(z - base) of a score. */

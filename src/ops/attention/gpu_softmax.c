@@ -3,7 +3,7 @@
 #include "ops/attention/gpu_softmax_args.h"
 #include "ops/attention/softmax.h"
 
-enum { FEWEST_THREADS = 128, MOST_THREADS = 1024, MOST_HELD = 32 /* columns of a lane */ };
+enum { FEWEST_THREADS = 128, MOST_THREADS = 1024, MOST_HELD = 8 /* runs of a lane */ };
 
 typedef struct {
     int run, held, team;
@@ -19,13 +19,13 @@ static void propose(const problem *base, proposals *out) {
     i64 longest = min_of(p->rule.align_last ? p->rule.keys : p->rule.queries, p->rule.before + run);
     i64 runs = ceil_div(min_of(longest, p->rule.keys), run);
     double seconds = LAUNCH_SECONDS + problem_bytes(base) / base->device->gpu.memory_rate;
-    for (int held = 8, last_team = 0; held; held /= 2) {
+    for (int held = MOST_HELD, last_team = 0; held; held /= 2) {
         config c = {run, held, 8};
         while (c.team < MOST_THREADS && c.team * held < runs) c.team *= 2;
-        if (c.team == last_team || (c.team > 256 && held * run > MOST_HELD)) continue;
+        if (c.team == last_team) continue;
         c.held = (int)min_of(held, ceil_div(runs, last_team = c.team));
         bool idle = rows_of(p) * c.team < 256 * base->device->units;
-        double penalty = idle ? 1 + 0.05 * held : held * run == MOST_HELD ? 1 : 1.1 + 0.1 / held;
+        double penalty = idle ? 1 + 0.05 * held : 1 + 1.0 / held;
         offer(out, &c, sizeof c, seconds * penalty, 0, "lanes=%d held=%d", c.team, c.held * run);
     }
 }

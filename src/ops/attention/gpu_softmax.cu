@@ -1,6 +1,6 @@
 /* gqa_softmax.
  * Tile:  TEAM lanes share a row. Each holds HELD runs of RUN columns in registers, counted from the row's `low`.
- * Flow:  what is held is read once and takes one exponential. Columns beyond that are read a second time.
+ * Flow:  what is held is read once, and stays packed so that more rows fit on a unit. The rest is read twice.
  * Why:   lanes are chosen for the window, or else the capacity, but touch only the columns that the length gives. */
 #include "blocks/gpu/common.cuh"
 #include "ops/attention/gpu_exp.cuh"
@@ -15,25 +15,10 @@ struct row {
     softmax_span span;
 };
 
-/* Columns outside the softmax come as minus infinity. */
-DEVICE void unpack_run(float *values, const u32 *words, const row &r, int col) {
-    UNROLL
-    for (int i = 0; i < RUN; i++) values[i] = unpack(words, i, elem());
-    if (col >= r.span.low && col + RUN <= r.span.end) return;
-    UNROLL
-    for (int i = 0; i < RUN; i++) values[i] = col + i >= r.span.low && col + i < r.span.end ? values[i] : -INFINITE;
-}
-
-DEVICE void load_run(float *values, const row &r, int col) {
-    u32 words[4];
-    load_words(words, r.x + col * r.x_stride, RUN * elem_bytes);
-    unpack_run(values, words, r, col);
-}
+DEVICE void load_run(u32 *words, const row &r, int col) { load_words(words, r.x + col * r.x_stride, RUN * elem_bytes); }
 
 /* Columns outside the softmax are zeros even in a row of NaN. */
-DEVICE void store_run(const row &r, int col, float *values, float gain) {
-    UNROLL
-    for (int i = 0; i < RUN; i++) values[i] *= gain;
+DEVICE void store_run(const row &r, int col, float *values) {
     if (col >= r.span.low && col + RUN <= r.span.end) return store_f32(r.y + col * r.y_stride, values, RUN);
     UNROLL
     for (int i = 0; i < RUN; i++) values[i] = col + i >= r.span.low && col + i < r.span.end ? values[i] : 0;
@@ -47,7 +32,7 @@ DEVICE void store_zeros(const row &r, int col, int end) {
     for (; col < end; col += STEP) {
         float zeros[RUN] = {};
         if (col + RUN <= end) store_f32(r.y + col * r.y_stride, zeros, RUN);
-        else store_run(r, col, zeros, 0);
+        else store_run(r, col, zeros);
     }
 }
 
@@ -55,6 +40,28 @@ DEVICE void store_zeros(const row &r, int col, int end) {
 struct total {
     float top, sum;
 };
+
+DEVICE void add_run(total &mine, const u32 *words, const row &r, int col) {
+    float values[RUN], top = mine.top;
+    UNROLL
+    for (int i = 0; i < RUN; i++) values[i] = unpack(words, i, elem());
+    if (col < r.span.low || col + RUN > r.span.end) {
+        UNROLL
+        for (int i = 0; i < RUN; i++) values[i] = col + i >= r.span.low && col + i < r.span.end ? values[i] : -INFINITE;
+    }
+    UNROLL
+    for (int i = 0; i < RUN; i++) top = fmaxf(top, values[i]);
+    mine = total{top, mine.sum * fast_exp(mine.top - base_of(top))};
+    UNROLL
+    for (int i = 0; i < RUN; i++) mine.sum += fast_exp(values[i] - base_of(top));
+}
+
+DEVICE void finish_run(total all, const u32 *words, const row &r, int col) {
+    float values[RUN];
+    UNROLL
+    for (int i = 0; i < RUN; i++) values[i] = fast_exp(unpack(words, i, elem()) - base_of(all.top)) * share_of(all.sum);
+    store_run(r, col, values);
+}
 
 DEVICE total total_in_lanes(total mine, int lanes) {
     float top = mine.top;
@@ -86,57 +93,31 @@ DEVICE row row_of(const gqa_softmax_args &args) {
                softmax_span_of(args.rule, args.seqlens_k + batch * args.seqlens_stride, (i32)token)};
 }
 
-KERNEL(gqa_softmax, gqa_softmax_args, THREADS, 1) {
+KERNEL(gqa_softmax, gqa_softmax_args, THREADS, 1024 / THREADS) {
     follow_last_launch();
     admit_next_launch();
     row r = row_of(args);
     int lane_col = (u32)thread_id() % TEAM * RUN, start = r.span.low / RUN * RUN, first = start + lane_col;
-    u32 words[HELD][4] = {};
+    u32 held[HELD][4] = {}, words[4];
     UNROLL
     for (int n = 0; n < HELD; n++)
-        if (first + n * STEP < r.span.end)
-            load_words(words[n], r.x + (first + n * STEP) * r.x_stride, RUN * elem_bytes);
+        if (first + n * STEP < r.span.end) load_run(held[n], r, first + n * STEP);
     store_zeros(r, lane_col, start);
     store_zeros(r, CEIL_DIV(r.span.end, RUN) * RUN + lane_col, r.span.written);
 
     total mine = {-INFINITE, 0};
-    UNROLL_BY_4
+    UNROLL
+    for (int n = 0; n < HELD && first + n * STEP < r.span.end; n++) add_run(mine, held[n], r, first + n * STEP);
     for (int col = first + HELD * STEP; col < r.span.end; col += STEP) {
-        float values[RUN], top = mine.top;
-        load_run(values, r, col);
-        UNROLL
-        for (int i = 0; i < RUN; i++) top = fmaxf(top, values[i]);
-        mine = total{top, mine.sum * fast_exp(mine.top - base_of(top))};
-        UNROLL
-        for (int i = 0; i < RUN; i++) mine.sum += fast_exp(values[i] - base_of(top));
-    }
-
-    float held[HELD][RUN], top = mine.top;
-    UNROLL
-    for (int n = 0; n < HELD; n++) {
-        if (first + n * STEP >= r.span.end) break;
-        unpack_run(held[n], words[n], r, first + n * STEP);
-        UNROLL
-        for (int i = 0; i < RUN; i++) top = fmaxf(top, held[n][i]);
-    }
-    mine = total{top, mine.sum * fast_exp(mine.top - base_of(top))};
-    UNROLL
-    for (int n = 0; n < HELD; n++) {
-        if (first + n * STEP >= r.span.end) break;
-        UNROLL
-        for (int i = 0; i < RUN; i++) mine.sum += held[n][i] = fast_exp(held[n][i] - base_of(top));
+        load_run(words, r, col);
+        add_run(mine, words, r, col);
     }
 
     total all = total_in_team(mine);
-    float share = share_of(all.sum), gain = fast_exp(top - base_of(all.top)) * share;
     UNROLL
-    for (int n = 0; n < HELD; n++)
-        if (first + n * STEP < r.span.end) store_run(r, first + n * STEP, held[n], gain);
+    for (int n = 0; n < HELD && first + n * STEP < r.span.end; n++) finish_run(all, held[n], r, first + n * STEP);
     for (int col = first + HELD * STEP; col < r.span.end; col += STEP) {
-        float values[RUN];
-        load_run(values, r, col);
-        UNROLL
-        for (int i = 0; i < RUN; i++) values[i] = fast_exp(values[i] - base_of(all.top));
-        store_run(r, col, values, share);
+        load_run(words, r, col);
+        finish_run(all, words, r, col);
     }
 }

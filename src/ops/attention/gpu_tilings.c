@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { REGISTERS = 65536, MOST_SPLITS = 128, PANEL = 64, GATE_BYTES = 48, RESERVED_SHARED = 1024 };
+enum { REGISTERS = 65536, MOST_SPLITS = 128, PANEL = 64, GATE_BYTES = 48, WORK_BYTES = 48, RESERVED_SHARED = 1024 };
 
 /* Row waves, columns, stages, own stages and key waves. The last of each list fit anything in 64 KB. */
 static const attention_tiling portable_tilings[] = {
@@ -39,7 +39,8 @@ static i64 shared_bytes(const attention_problem *p, attention_tiling t) {
     i64 own = rows * (head + (pass_has_head_sums(t.pass) + t.stages_o) * value) * bytes,
         stage = t.cols * (head + value) * bytes;
     if (pass_owns_keys(t.pass) && t.own_stages) stage += t.cols * (i64)sizeof(row_numbers);
-    i64 tiles = t.own_stages * own + t.stages * stage + t.hopper * max_of(t.stages, t.own_stages) * GATE_BYTES;
+    i64 tiles = t.own_stages * own + t.stages * stage +
+                t.hopper * (max_of(t.stages, t.own_stages) * GATE_BYTES + t.own_stages * WORK_BYTES);
     i64 floats = t.pass == PASS_DBIAS ? rows * t.cols : (t.key_waves - 1) * rows * (value + 12 * t.col_waves);
     return max_of(tiles, floats * (i64)sizeof(float));
 }
@@ -195,7 +196,7 @@ static bool complete(const attention_problem *p, attention_tiling *t) {
         if (t->pass == PASS_DBIAS) t->stages = 1;
         return (t->key_waves == 1 || t->pass == PASS_O) && fits(p, *t);
     }
-    t->key_waves = 1, t->take_turns = t->pass == PASS_O && t->row_waves > 4;
+    t->key_waves = 1, t->take_turns = t->row_waves > 4;
     t->stages_o = t->pass == PASS_DQ && p->value_size <= 128 && attention_tensor(p, ATTN_O)->type == p->type;
     static const u8 stages[][2] = {{4, 2}, {3, 2}, {2, 2}, {3, 1}, {2, 1}};
     for (int i = 0; i < COUNT(stages); i++) {

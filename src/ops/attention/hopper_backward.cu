@@ -1,7 +1,7 @@
 /* dq, or dk and dv, on Hopper, for f16 and bf16: see gpu_backward.cuh and hopper_pipeline.cuh.
  * Tile:  ROWS own rows against COLS others at a time.
- * Flow:  both products of rows start together, and the exponentials of the first are taken while the second runs.
- *        The squads drift apart, so that one fills the matrix unit while another waits. */
+ * Flow:  in its turn a squad adds one tile to its sums and starts both products of rows for the next. Then it makes
+ *        probabilities and their gradients of those, while the others have the matrix unit. */
 #include "ops/attention/gpu_backward.cuh"
 #include "ops/attention/hopper_pipeline.cuh"
 
@@ -9,45 +9,62 @@ struct gradients {
     frag_sum head[HEAD_FRAGS], value[VALUE_FRAGS];
 };
 
-DEVICE void add_tile(const attention_args &args, gradients &sums, backward_state &state, const work &w,
-                     const own_rows &rows, int squad, turn own, turn now, place tile) {
-    frag_sum p[SCORE_FRAGS], ds[SCORE_FRAGS], slopes[SCORE_FRAGS];
-    const row_numbers *columns = (const row_numbers *)numbers_tile(now);
-    wait_until_full(HEAD_RING, now);
-    await_turn(squad);
-    start_scores(p, own_head_tile(own), squad, head_tile(now), HEAD);
-    wait_until_full(VALUE_RING, now);
-    if (HEAD_SUMS) start_scores(ds, own_value_tile(own), squad, value_tile(now), VALUE);
-    pass_turn(squad);
-    squad_wait(HEAD_SUMS);
-    squad_settle(p, SCORE_FRAGS);
-    make_probabilities(args, p, slopes, state, w, rows, tile, columns);
-    if (HEAD_SUMS) {
-        finish_arithmetic(p, VALUE_RING, now);
-        squad_wait(0);
-        squad_settle(ds, SCORE_FRAGS);
-    }
-    if (!VALUE_SUMS) release(VALUE_RING, now);
-    make_gradients(args, p, ds, slopes, state, w, rows, tile, columns);
+DEVICE void release_stage(turn t, bool wanted) {
+    release(HEAD_RING, t, wanted);
+    if (VALUE_SUMS) release(VALUE_RING, t, wanted);
+}
 
-    frag_a weights[SCORE_FRAGS], changes[SCORE_FRAGS];
-    if (VALUE_SUMS) round_scores(weights, p);
-    if (HEAD_SUMS) round_scores(changes, ds);
-    if (HEAD_SUMS) start_sums(sums.head, changes, head_tile(now));
-    if (VALUE_SUMS) start_sums(sums.value, weights, value_tile(now));
+DEVICE void add_tiles(const attention_args &args, gradients &sums, backward_state &state, const work &w,
+                      const own_rows &rows, int squad, turn own, turn &now) {
+    place tile = first_tile(args, w);
+    turn last = now;
+    int steps = steps_of(args, w);
+    await_turn(squad);
+    NO_UNROLL
+    for (int step = 0; step < steps; step++, tile = next_tile(w, tile), last = now, now = next_turn(now, STAGES)) {
+        frag_sum p[SCORE_FRAGS], ds[SCORE_FRAGS], slopes[SCORE_FRAGS];
+        wait_until_full(HEAD_RING, now);
+        start_scores(p, own_head_tile(own), squad, head_tile(now), HEAD);
+        wait_until_full(VALUE_RING, now);
+        squad_wait(1); /* the second product needs the registers that the last tile's sums were reading */
+        release_stage(last, step > 0);
+        if (HEAD_SUMS) start_scores(ds, own_value_tile(own), squad, value_tile(now), VALUE);
+        pass_turn(squad);
+        squad_wait(0);
+        squad_settle(p, SCORE_FRAGS);
+        if (HEAD_SUMS) squad_settle(ds, SCORE_FRAGS);
+        if (!VALUE_SUMS) release(VALUE_RING, now);
+        release(OWN_RING, own, step + 1 == steps);
+
+        const row_numbers *columns = (const row_numbers *)numbers_tile(now);
+        frag_a weights[SCORE_FRAGS], changes[SCORE_FRAGS];
+        make_scores(args, p, slopes, state.gain, rows, tile);
+        UNROLL
+        for (int n = 0; n < SCORE_FRAGS; n++) {
+            make_gradients(args, p, ds, slopes, n, state, w, rows, tile, columns);
+            if (VALUE_SUMS) weights[n] = sum_as_a(p[n], 0);
+            if (HEAD_SUMS) changes[n] = sum_as_a(ds[n], 0);
+        }
+        if (VALUE_SUMS) settle_weights(weights);
+        if (HEAD_SUMS) settle_weights(changes);
+        /* The assembler would put off some of that arithmetic until the turn has come, but not past a loop. */
+        if (TAKE_TURNS) wait_until_full(HEAD_RING, now);
+        await_turn(squad);
+        if (HEAD_SUMS) start_sums(sums.head, changes, head_tile(now));
+        if (VALUE_SUMS) start_sums(sums.value, weights, value_tile(now));
+    }
+    pass_turn(squad);
     squad_wait(0);
     if (HEAD_SUMS) squad_settle(sums.head, HEAD_FRAGS);
     if (VALUE_SUMS) squad_settle(sums.value, VALUE_FRAGS);
-    release(HEAD_RING, now);
-    if (VALUE_SUMS) release(VALUE_RING, now);
+    release_stage(last, true);
 }
 
-/* Waits for the own tiles, which hold all that delta needs. The statistics arrive meanwhile. */
+/* The own tiles hold all that delta needs. */
 DEVICE void take_own_numbers(const attention_args &args, backward_state &state, const work &w, const own_rows &rows,
                              turn own) {
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) state.own[r].shift = score_shift(args, rows.at[r], rows.at[r].row < w.s.queries);
-    wait_until_full(OWN_RING, own);
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
         float delta = 0;
@@ -64,28 +81,14 @@ DEVICE void take_own_numbers(const attention_args &args, backward_state &state, 
     }
 }
 
-DEVICE void work_through(const attention_args &args, int squad) {
-    if (squad == SQUADS - 1) pass_turn(squad);
-    turn own = {}, now = {};
-    work w;
-    for (int number = 0; find_work(args, number, w); number++) {
-        own_rows rows = own_rows_of(args, w, wave_id());
-        backward_state state = backward_state_of(args);
-        if (STAGES_O && w.tiles) take_own_numbers(args, state, w, rows, own);
-        else find_own_numbers(args, state, w, rows);
-        gradients sums = {};
-        if (w.tiles) {
-            wait_until_full(OWN_RING, own);
-            place tile = first_tile(args, w);
-            NO_UNROLL
-            for (int left = steps_of(args, w); left; left--, tile = next_tile(w, tile), now = next_turn(now, STAGES))
-                add_tile(args, sums, state, w, rows, squad, own, now, tile);
-            release(OWN_RING, own);
-            own = next_turn(own, OWN_STAGES);
-        }
-        store_gradients(args, state, w, rows, 0, sums.head, HEAD_FRAGS, sums.value, VALUE_FRAGS);
-    }
-    if (!squad) await_turn(squad);
+DEVICE void do_work(const attention_args &args, const work &w, int squad, turn own, turn &other) {
+    own_rows rows = own_rows_of(args, w, wave_id());
+    backward_state state = backward_state_of(args);
+    if (STAGES_O && w.tiles) take_own_numbers(args, state, w, rows, own);
+    else find_own_numbers(args, state, w, rows);
+    gradients sums = {};
+    if (w.tiles) add_tiles(args, sums, state, w, rows, squad, own, other);
+    store_gradients(args, state, w, rows, 0, sums.head, HEAD_FRAGS, sums.value, VALUE_FRAGS);
 }
 
 KERNEL(attention_backward, hopper_args, THREADS, BLOCKS) { run_roles(args); }

@@ -1,84 +1,80 @@
 /* Attention's forward pass on Hopper, for f16 and bf16: see hopper_pipeline.cuh.
  * Tile:  ROWS queries of one head against COLS keys at a time.
- * Flow:  a squad starts the scores of the next tile and the output of the last one together, and takes the
- *        exponentials of the first while the second runs.
- * Why:   at head size 128 the exponentials take half as long as the products, so they have to hide behind them. */
+ * Flow:  in its turn a squad adds one tile to its output and starts the scores of the next. Then it takes their
+ *        exponentials, while the others have the matrix unit.
+ * Why:   at head size 64 the exponentials take as long as the products, so nothing else may add to their time. */
 #include "ops/attention/gpu_forward.cuh"
 #include "ops/attention/hopper_pipeline.cuh"
+
+/* A lane's weights in one tile may add up to this, and each still fits in f16. */
+#define MOST_WEIGHT 16384.0f
 
 struct softmax {
     running so_far;
     dropout_rule dropout;
     float gain;
+    bool based; /* all rows of the wave have met a key */
 };
 
-DEVICE void soften(const attention_args &args, frag_sum *s, softmax &state, const work &w, const own_rows &rows,
-                   place tile) {
-    squad_settle(s, SCORE_FRAGS);
-    make_scores(args, s, nullptr, state.gain, rows, tile);
-    weigh_scores(s, state.so_far, state.gain);
-    drop_weights(args, s, state.dropout, w, rows, tile);
+/* Looking for a tile's maximum would take half as long again. So the weights are first taken against the bases as they
+ * stand, and taken again only if they come out too large. */
+DEVICE void weigh(const attention_args &args, frag_a *weights, const frag_sum *s, softmax &state, frag_sum *o,
+                  const work &w, const own_rows &rows, place tile) {
+    running &so_far = state.so_far;
+    float sums[SUM_ROWS];
+    NO_UNROLL
+    for (bool moves = EXACT_TOP || !state.based;; moves = true) {
+        if (moves) {
+            move_bases(s, state.gain, so_far, o, VALUE_FRAGS);
+            state.based = !wave_any(fminf(so_far.base[0], so_far.base[1]) == -INFINITE);
+        }
+        sums[0] = sums[1] = 0;
+        UNROLL
+        for (int n = 0; n < SCORE_FRAGS; n++)
+            weights[n] =
+                sum_as_a(dropped(args, weights_of(s[n], state.gain, so_far, sums), state.dropout, w, rows, tile, n), 0);
+        if (moves || !wave_any(fmaxf(sums[0], sums[1]) > MOST_WEIGHT)) break;
+    }
+    so_far.sum[0] += sums[0], so_far.sum[1] += sums[1];
 }
 
 DEVICE void attend(const attention_args &args, frag_sum (&o)[VALUE_FRAGS], softmax &state, const work &w,
                    const own_rows &rows, int squad, turn own, turn &now) {
-    frag_sum s[SCORE_FRAGS];
-    frag_a weights[SCORE_FRAGS];
     place tile = first_tile(args, w);
-    wait_until_full(OWN_RING, own);
-    wait_until_full(HEAD_RING, now);
-    start_scores(s, own_head_tile(own), squad, head_tile(now), HEAD);
-    squad_wait(0);
-    release(HEAD_RING, now);
-    soften(args, s, state, w, rows, tile);
-    round_scores(weights, s);
-
+    turn last = now;
+    await_turn(squad);
     NO_UNROLL
-    for (int step = 1; step < w.tiles; step++) {
-        turn last = now;
-        now = next_turn(now, STAGES), tile.row += COLS;
+    for (int step = 0; step < w.tiles; step++, tile.row += COLS, last = now, now = next_turn(now, STAGES)) {
+        frag_sum s[SCORE_FRAGS];
+        frag_a weights[SCORE_FRAGS];
         wait_until_full(HEAD_RING, now);
-        await_turn(squad);
         start_scores(s, own_head_tile(own), squad, head_tile(now), HEAD);
-        wait_until_full(VALUE_RING, last);
-        start_sums(o, weights, value_tile(last));
         pass_turn(squad);
-        squad_wait(1);
-        release(HEAD_RING, now);
-        soften(args, s, state, w, rows, tile);
-        finish_arithmetic(s, VALUE_RING, last);
         squad_wait(0);
+        squad_settle(s, SCORE_FRAGS);
         squad_settle(o, VALUE_FRAGS);
-        release(VALUE_RING, last);
-        round_scores(weights, s);
-        shrink_sums(o, VALUE_FRAGS, state.so_far);
+        release(VALUE_RING, last, step > 0);
+        release(HEAD_RING, now);
+        release(OWN_RING, own, step + 1 == w.tiles);
+        make_scores(args, s, nullptr, state.gain, rows, tile);
+        weigh(args, weights, s, state, o, w, rows, tile);
+        wait_until_full(VALUE_RING, now);
+        await_turn(squad);
+        start_sums(o, weights, value_tile(now));
     }
-
-    release(OWN_RING, own);
-    wait_until_full(VALUE_RING, now);
-    start_sums(o, weights, value_tile(now));
+    pass_turn(squad);
     squad_wait(0);
     squad_settle(o, VALUE_FRAGS);
-    release(VALUE_RING, now);
-    now = next_turn(now, STAGES);
+    release(VALUE_RING, last);
 }
 
-DEVICE void work_through(const attention_args &args, int squad) {
-    if (squad == SQUADS - 1) pass_turn(squad);
-    turn own = {}, other = {};
-    work w;
-    for (int number = 0; find_work(args, number, w); number++) {
-        own_rows rows = own_rows_of(args, w, wave_id());
-        softmax state = {no_keys_yet(), dropout_of(args), score_gain(args)};
-        frag_sum o[VALUE_FRAGS];
-        clear_sums(o, VALUE_FRAGS);
-        if (w.tiles) {
-            attend(args, o, state, w, rows, squad, own, other);
-            own = next_turn(own, OWN_STAGES);
-        }
-        finish_rows(args, w, rows, state.so_far, o, 0, VALUE_FRAGS, state.dropout.gain);
-    }
-    if (!squad) await_turn(squad);
+DEVICE void do_work(const attention_args &args, const work &w, int squad, turn own, turn &other) {
+    own_rows rows = own_rows_of(args, w, wave_id());
+    softmax state = {no_keys_yet(), dropout_of(args), score_gain(args)};
+    frag_sum o[VALUE_FRAGS];
+    clear_sums(o, VALUE_FRAGS);
+    if (w.tiles) attend(args, o, state, w, rows, squad, own, other);
+    finish_rows(args, w, rows, state.so_far, o, 0, VALUE_FRAGS, state.dropout.gain);
 }
 
 KERNEL(attention_forward, hopper_args, THREADS, BLOCKS) { run_roles(args); }

@@ -1,5 +1,6 @@
 /* What attention's Hopper kernels share: a block stays on its multiprocessor and takes one tile of own rows after
- * another. One wave feeds the copy engine, and runs ahead into the next tile. The other squads own 64 rows each.
+ * another. One wave works out what comes next, feeds the copy engine, and runs ahead. The other squads own 64 rows
+ * each.
  *
  * Shared memory is three rings: of own tiles, of the other rows that make the scores (k or q), and of the other rows
  * of the value size (v or d_o). Each stage has a gate that says it is full, and one that says it is free. */
@@ -21,6 +22,7 @@
 #define NUMBERS_BYTES (OWN_KEYS ? COLS * (int)sizeof(row_numbers) : 0)
 
 enum { OWN_RING, HEAD_RING, VALUE_RING, RINGS };
+enum { NO_MORE_WORK = -1 }; /* as a count of tiles */
 
 /* A place in a ring, and the parity of the lap. */
 struct turn {
@@ -40,18 +42,12 @@ DEVICE char *value_tile(turn t) { return head_tile(t) + TILE_BYTES(COLS, HEAD); 
 DEVICE char *numbers_tile(turn t) { return head_tile(turn{STAGES}) + t.stage * NUMBERS_BYTES; }
 DEVICE u64 *full_gate(int ring, turn t) { return (u64 *)numbers_tile(turn{STAGES}) + (t.stage * RINGS + ring) * 2; }
 DEVICE u64 *free_gate(int ring, turn t) { return full_gate(ring, t) + 1; }
+DEVICE work *work_of_own_tile(turn t) { return (work *)full_gate(0, turn{MAX(STAGES, OWN_STAGES)}) + t.stage; }
 
 DEVICE void wait_until_full(int ring, turn t) { gate_wait(full_gate(ring, t), t.lap); }
 
-/* The assembler moves a squad_wait up past all the arithmetic that was meant to overlap the products. It does not move
- * it past a loop, so this waits once more at a gate that is known to be open. */
-DEVICE void finish_arithmetic(frag_sum *s, int ring, turn t) {
-    squad_settle(s, SCORE_FRAGS);
-    wait_until_full(ring, t);
-}
-
-DEVICE void release(int ring, turn t) {
-    if (!lane_id()) gate_arrive(free_gate(ring, t));
+DEVICE void release(int ring, turn t, bool wanted = true) {
+    if (wanted && !lane_id()) gate_arrive(free_gate(ring, t));
 }
 
 /* The block's tiles of own rows are numbered from 0. False if it has no such tile; the middle one has no partner. */
@@ -115,28 +111,42 @@ DEVICE void hand_over(u64 *gate) {
     if (!lane_id()) gate_arrive(gate);
 }
 
-DEVICE void prefetch_statistics(const attention_args &args, const work &w) {
-    place query = own_place(args, w, lane_id() * (ROWS / WAVE));
-    if (args.data[ATTN_LSE] && query.row < w.s.queries)
-        copy_prefetch((const float *)args.data[ATTN_LSE] + offset_of(args, ATTN_LSE, query));
+/* What the squads will read straight from memory for their row_numbers. */
+DEVICE void prefetch_numbers(const attention_args &args, const work &w) {
+    const int index = HAS_LSE ? ATTN_LSE : ATTN_ROW_MAX, step = STAGES_O ? ROWS : WAVE;
+    place query = own_place(args, w, lane_id() * (step / WAVE));
+    for (int done = 0; done < ROWS && query.row < w.s.queries; done += step, query.row += step) {
+        copy_prefetch((const float *)args.data[index] + offset_of(args, index, query));
+        for (int at = 0; !STAGES_O && at < VALUE * bytes_of(O_TYPE); at += 128)
+            copy_prefetch((const char *)args.data[ATTN_O] + offset_of(args, ATTN_O, query) * bytes_of(O_TYPE) + at);
+    }
+}
+
+/* Work without tiles is announced too, since its outputs have to be written. */
+DEVICE void feed_own(const attention_args &args, const hopper_args &maps, const work &w, turn own) {
+    u64 *gate = claim(OWN_RING, own);
+    if (!lane_id()) *work_of_own_tile(own) = w;
+    if (w.tiles > 0) {
+        place first = own_place(args, w, 0);
+        feed_tile(args, own_head_tile(own), maps.own[0], OWN_HEAD, w, first, ROWS, gate);
+        if (HEAD_SUMS) feed_tile(args, own_value_tile(own), maps.own[1], OWN_VALUE, w, first, ROWS, gate);
+        if (STAGES_O) feed_tile(args, own_o_tile(own), maps.own[2], ATTN_O, w, first, ROWS, gate);
+    }
+    hand_over(gate);
 }
 
 DEVICE void feed(const attention_args &args, const hopper_args &maps) {
     turn own = {}, other = {};
-    work w;
-    for (int number = 0; find_work(args, number, w); number++) {
-        if (!w.tiles) continue;
-        place first = own_place(args, w, 0), tile = first_tile(args, w);
-        if (HEAD_SUMS && !OWN_KEYS) prefetch_statistics(args, w);
-        u64 *gate = claim(OWN_RING, own);
-        feed_tile(args, own_head_tile(own), maps.own[0], OWN_HEAD, w, first, ROWS, gate);
-        if (HEAD_SUMS) feed_tile(args, own_value_tile(own), maps.own[1], OWN_VALUE, w, first, ROWS, gate);
-        if (STAGES_O) feed_tile(args, own_o_tile(own), maps.own[2], ATTN_O, w, first, ROWS, gate);
-        hand_over(gate);
-        own = next_turn(own, OWN_STAGES);
+    for (int number = 0;; number++, own = next_turn(own, OWN_STAGES)) {
+        work w = {};
+        if (!find_work(args, number, w)) w.tiles = NO_MORE_WORK;
+        else if (HEAD_SUMS && !OWN_KEYS) prefetch_numbers(args, w);
+        feed_own(args, maps, w, own);
+        if (w.tiles == NO_MORE_WORK) return;
+        place tile = first_tile(args, w);
         NO_UNROLL
         for (int left = steps_of(args, w); left; left--, tile = next_tile(w, tile), other = next_turn(other, STAGES)) {
-            gate = claim(HEAD_RING, other);
+            u64 *gate = claim(HEAD_RING, other);
             feed_tile(args, head_tile(other), maps.other[0], OTHER_HEAD, w, tile, COLS, gate);
             if (OWN_KEYS && !lane_id()) {
                 gate_promise(gate, NUMBERS_BYTES);
@@ -152,8 +162,37 @@ DEVICE void feed(const attention_args &args, const hopper_args &maps) {
 
 /* ---- The working squads ---- */
 
-/* Its number among them. The kernel defines what it does. */
-DEVICE void work_through(const attention_args &args, int squad);
+/* With TAKE_TURNS the squads start their products in a fixed order, so that one has the matrix unit while the
+ * others are at their exponentials. */
+DEVICE void await_turn(int squad) {
+    if (TAKE_TURNS) squad_await(1 + squad);
+}
+
+DEVICE void pass_turn(int squad) {
+    if (TAKE_TURNS) squad_pass(squad + 1 == SQUADS ? 1 : squad + 2);
+}
+
+/* The kernel defines it. If the work has tiles, it releases the own stage, and moves `other` past the stages it used.
+ */
+DEVICE void do_work(const attention_args &args, const work &w, int squad, turn own, turn &other);
+
+DEVICE void work_through(const attention_args &args, int squad) {
+    if (squad == SQUADS - 1) pass_turn(squad);
+    for (turn own = {}, other = {};; own = next_turn(own, OWN_STAGES)) {
+        wait_until_full(OWN_RING, own);
+        work w = *work_of_own_tile(own);
+        w.tiles = wave_read(w.tiles, 0); /* so that the rings are followed in uniform registers */
+        if (w.tiles == NO_MORE_WORK) break;
+        release(OWN_RING, own, !w.tiles);
+        do_work(args, w, squad, own, other);
+    }
+    if (!squad) await_turn(squad);
+}
+
+DEVICE void prefetch_maps(const hopper_args &args) {
+    for (int i = 0; i < 1 + HEAD_SUMS + STAGES_O; i++) map_prefetch(args.own[i]);
+    for (int i = 0; i < 2; i++) map_prefetch(args.other[i]);
+}
 
 DEVICE void run_roles(const hopper_args &args) {
     if (thread_id() < RINGS * MAX(STAGES, OWN_STAGES)) {
@@ -161,6 +200,7 @@ DEVICE void run_roles(const hopper_args &args) {
         gate_open(free_gate(thread_id(), turn{}), ROW_WAVES);
         squad_publish();
     }
+    if (thread_id() == THREADS - 1) prefetch_maps(args);
     block_barrier();
     follow_last_launch();
     admit_next_launch();
@@ -172,16 +212,6 @@ DEVICE void run_roles(const hopper_args &args) {
         squad_grow(WORKER_REGISTERS);
         work_through(args.attention, squad);
     }
-}
-
-/* With TAKE_TURNS the squads start their products in a fixed order, so that one has the matrix unit while the
- * others are at their exponentials. */
-DEVICE void await_turn(int squad) {
-    if (TAKE_TURNS) squad_await(1 + squad);
-}
-
-DEVICE void pass_turn(int squad) {
-    if (TAKE_TURNS) squad_pass(squad + 1 == SQUADS ? 1 : squad + 2);
 }
 
 DEVICE u64 operand_at(char *tile, int rows, int row, int col) {
@@ -198,12 +228,17 @@ DEVICE void start_scores(frag_sum *s, char *own, int squad, char *other, int siz
     squad_commit();
 }
 
+/* As squad_settle. */
+DEVICE void settle_weights(frag_a *weights) {
+    UNROLL
+    for (int i = 0; i < 4 * SCORE_FRAGS; i++) asm volatile("" : "+r"(weights[i / 4].r[i % 4]));
+}
+
 /* Starts sums += weights times a tile of the others. */
 template <int FRAGS> DEVICE void start_sums(frag_sum (&sums)[FRAGS], frag_a *weights, char *other) {
     const int first = FRAGS == 16 ? 256 : MIN(16 * FRAGS, 128), rest = 16 * FRAGS - first;
     squad_settle(sums, FRAGS);
-    UNROLL
-    for (int i = 0; i < 4 * SCORE_FRAGS; i++) asm volatile("" : "+r"(weights[i / 4].r[i % 4]));
+    settle_weights(weights);
     squad_start();
     UNROLL
     for (int n = 0; n < SCORE_FRAGS; n++) {
@@ -212,9 +247,4 @@ template <int FRAGS> DEVICE void start_sums(frag_sum (&sums)[FRAGS], frag_a *wei
             squad_multiply<rest, true>(sums + 8, weights[n], operand_at(other, COLS, 16 * n, first), true, elem());
     }
     squad_commit();
-}
-
-DEVICE void round_scores(frag_a *to, const frag_sum *s) {
-    UNROLL
-    for (int n = 0; n < SCORE_FRAGS; n++) to[n] = sum_as_a(s[n], 0);
 }
