@@ -12,6 +12,13 @@ DEVICE fp8_format format_of(int type) {
     return fp8_format{type == TYPE_E4M3 || type == TYPE_E4M3_FNUZ ? 3 : 2, type >= TYPE_E4M3_FNUZ};
 }
 
+/* Element i of those packed in words, for the types of 16 bits or more. */
+DEVICE float unpack_number(const u32 *words, int i, int type) {
+    return type == TYPE_F32   ? unpack(words, i, f32())
+           : type == TYPE_F16 ? unpack(words, i, f16())
+                              : unpack(words, i, bf16());
+}
+
 /* `count` neighbours from element `at` on: a constant power of two up to 8, aligned as for load_words. */
 DEVICE void load_numbers(float *values, const void *base, i64 at, int count, int type) {
     if (type == TYPE_F32) return load_f32(values, (const f32 *)base + at, count);

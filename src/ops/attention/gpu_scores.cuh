@@ -102,7 +102,7 @@ DEVICE own_rows own_rows_of(const attention_args &args, const work &w, int row_w
         rows.low[r] = valid ? first_seen(w.s, at.row) : 0;
         rows.high[r] = valid ? end_seen(w.s, at.row) : 0;
         rows.clear_low = MAX(rows.clear_low, rows.low[r]);
-        rows.clear_high = valid ? MIN(rows.clear_high, rows.high[r]) : rows.clear_high;
+        rows.clear_high = valid || MASKED || BIAS_TYPE ? MIN(rows.clear_high, rows.high[r]) : rows.clear_high;
     }
     return rows;
 }
@@ -132,46 +132,73 @@ DEVICE void apply_gain(const attention_args &args, frag_sum *s, frag_sum *slopes
     }
 }
 
-/* The offset in the mask or the bias of the score of an own row and another. */
-DEVICE i64 score_offset(const attention_args &args, int index, place own, place other) {
-    i64 key_stride = args.layout[index].stride[3];
-    return offset_of(args, index, OWN_KEYS ? other : own) + (OWN_KEYS ? own.row : other.row) * key_stride;
+/* Bit c is set if the lane's row r sees its column c of a tile, as far as positions go. */
+DEVICE u32 columns_in_sight(const own_rows &rows, int r, place tile) {
+    return sum_cols_before(rows.high[r] - tile.row) & ~sum_cols_before(rows.low[r] - tile.row);
 }
 
-/* Makes hidden scores minus infinity, and adds the bias to the others. */
-DEVICE void hide_scores(const attention_args &args, frag_sum *s, const own_rows &rows, place tile) {
-    place lane_first = {tile.batch, tile.head, tile.row + sum_col(0)};
+/* A lane's row of a tile in the mask or the bias. */
+struct score_row {
+    const char *data;
+    i64 step; /* bytes from one other row to the next */
+    bool paired;
+};
+
+DEVICE score_row score_row_of(const attention_args &args, int index, int run, int bytes, place own, place tile) {
+    tile.row += sum_col(0);
+    i64 key_stride = run ? 1 : args.layout[index].stride[3];
+    i64 at = offset_of(args, index, OWN_KEYS ? tile : own) + (OWN_KEYS ? own.row : tile.row) * key_stride;
+    return score_row{(const char *)args.data[index] + at * bytes,
+                     (OWN_KEYS ? args.layout[index].stride[2] : key_stride) * bytes, run == 2 && !OWN_KEYS};
+}
+
+/* Reads the lane's next two columns into `words`, packed, if `wanted` has their bits. */
+DEVICE void read_pair(u32 *words, score_row &row, int bytes, u32 wanted) {
+    u32 apart[2] = {};
+    words[0] = words[1] = 0;
+    if (row.paired && wanted & 3) load_words(words, row.data, 2 * bytes);
+    if (!row.paired && wanted & 1) load_words(apart, row.data, bytes);
+    if (!row.paired && wanted & 2) load_words(apart + 1, row.data + row.step, bytes);
+    if (!row.paired) words[0] = bytes == 4 ? apart[0] : apart[0] | apart[1] << 8 * bytes % 32, words[1] = apart[1];
+    row.data += 8 * row.step;
+}
+
+DEVICE void apply_mask_and_bias(const attention_args &args, frag_sum *s, const own_rows &rows, place tile) {
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
-        u32 visible = sum_cols_before(rows.high[r] - tile.row) & ~sum_cols_before(rows.low[r] - tile.row);
-        i64 mask_at = score_offset(args, ATTN_MASK, rows.at[r], lane_first);
-        i64 bias_at = score_offset(args, ATTN_BIAS, rows.at[r], lane_first);
+        score_row mask = score_row_of(args, ATTN_MASK, MASK_RUN, 1, rows.at[r], tile);
+        score_row bias = score_row_of(args, ATTN_BIAS, BIAS_RUN, bytes_of(BIAS_TYPE), rows.at[r], tile);
+        u32 in_sight = columns_in_sight(rows, r, tile), flags[2], words[2];
         UNROLL
         for (int c = 0; c < 4 * SCORE_FRAGS; c++) {
-            int i = sum_index(r, c % 4), col = c / 4 * 16 + sum_col_step(i), axis = OWN_KEYS ? 2 : 3;
-            bool within = visible & 1u << c, seen = within;
-            float z = s[c / 4].v[i];
-            if (MASKED)
-                seen =
-                    within && ((const u8 *)args.data[ATTN_MASK])[mask_at + col * args.layout[ATTN_MASK].stride[axis]];
-            if (BIAS_TYPE) {
-                i64 at = bias_at + col * args.layout[ATTN_BIAS].stride[axis];
-                float bias = within ? load_number(args.data[ATTN_BIAS], at, BIAS_TYPE) : 0;
-                seen &= bias != -INFINITE;
-                z += bias;
-            }
-            s[c / 4].v[i] = seen ? z : -INFINITE;
+            if (MASKED && c % 2 == 0) read_pair(flags, mask, 1, in_sight >> c);
+            if (BIAS_TYPE && c % 2 == 0) read_pair(words, bias, bytes_of(BIAS_TYPE), in_sight >> c);
+            float &z = s[c / 4].v[sum_index(r, c % 4)], added = BIAS_TYPE ? unpack_number(words, c % 2, BIAS_TYPE) : 0;
+            bool shown = (!MASKED || flags[0] & 0xff << c % 2 * 8) && added != -INFINITE;
+            z = !shown ? -INFINITE : BIAS_TYPE ? z + added : z;
+        }
+    }
+}
+
+DEVICE void hide_scores(frag_sum *s, const own_rows &rows, place tile) {
+    UNROLL
+    for (int r = 0; r < SUM_ROWS; r++) {
+        u32 in_sight = columns_in_sight(rows, r, tile);
+        UNROLL
+        for (int c = 0; c < 4 * SCORE_FRAGS; c++) {
+            float &z = s[c / 4].v[sum_index(r, c % 4)];
+            z = in_sight & 1u << c ? z : -INFINITE;
         }
     }
 }
 
 /* `tile` is the place of the wave's first column. With a softcap, `slopes` gets its derivatives unless it is null.
- * An own row past the length may keep its scores: its results are replaced in the end. */
+ * Unless there is a mask or a bias, an own row past the length may keep its scores: its results are replaced. */
 DEVICE void make_scores(const attention_args &args, frag_sum *s, frag_sum *slopes, float gain, const own_rows &rows,
                         place tile) {
     if (!PLAIN) apply_gain(args, s, slopes, gain);
-    if (MASKED || BIAS_TYPE || tile.row < rows.clear_low || tile.row + WAVE_COLS > rows.clear_high)
-        hide_scores(args, s, rows, tile);
+    if (MASKED || BIAS_TYPE) apply_mask_and_bias(args, s, rows, tile);
+    if (tile.row < rows.clear_low || tile.row + WAVE_COLS > rows.clear_high) hide_scores(s, rows, tile);
 }
 
 /* e^(z - base) of a score. */
