@@ -23,7 +23,8 @@ typedef struct {
     attention_state inner_state;
 } state;
 
-static void describe_copies(const attention_problem *p, copies *c) {
+/* False if nothing needs a copy, or there is no room for them. */
+static bool describe_copies(const attention_problem *p, copies *c) {
     *c = (copies){.problem = *p};
     c->problem.type = attention_tile_type(p);
     c->problem.base.flags |= INPUTS_ALIGNED;
@@ -36,15 +37,8 @@ static void describe_copies(const attention_problem *p, copies *c) {
         c->at[i] = c->bytes;
         c->bytes += (size_t)round_up((i64)kiln_tensor_bytes(t), WORKSPACE_ALIGNMENT);
     }
-}
-
-/* Those of the problem on the copies, with the workspace that is left. */
-static kiln_status inner_candidates(const attention_problem *p, copies *c, candidate_list *list) {
-    describe_copies(p, c);
-    *list = (candidate_list){0};
-    if (!c->bytes || c->bytes + WORKSPACE_ALIGNMENT > p->base.workspace_limit) return KILN_OK;
     c->problem.base.workspace_limit -= c->bytes + WORKSPACE_ALIGNMENT;
-    return candidates_propose(&c->problem.base, NULL, list);
+    return c->bytes && c->bytes + WORKSPACE_ALIGNMENT <= p->base.workspace_limit;
 }
 
 static void propose(const problem *base, proposals *out) {
@@ -52,7 +46,7 @@ static void propose(const problem *base, proposals *out) {
     if (base->flags & INPUTS_ALIGNED || p->type == KILN_F32 || p->page_size) return;
     copies c;
     candidate_list list;
-    if (inner_candidates(p, &c, &list)) return;
+    if (!describe_copies(p, &c) || candidates_propose(&c.problem.base, NULL, &list)) return;
     double seconds = 2 * (double)c.bytes / base->device->gpu.memory_rate;
     for (int i = 0; i < INPUTS; i++) seconds += c.copied[i] * LAUNCH_SECONDS;
     for (int rank = 0; rank < min_of(list.count, MOST_OFFERS); rank++) {
@@ -67,7 +61,8 @@ static kiln_status build(kiln_plan *plan) {
     const attention_problem *p = as_attention(plan->problem);
     state *s = plan->state;
     candidate_list list;
-    TRY(inner_candidates(p, &s->copies, &list));
+    describe_copies(p, &s->copies);
+    TRY(candidates_propose(&s->copies.problem.base, NULL, &list));
     s->inner = (kiln_plan){&s->copies.problem.base, list.items[*(const int *)plan->candidate.config], &s->inner_state};
     free(list.items);
     for (int i = 0; i < INPUTS; i++) {
