@@ -7,7 +7,7 @@
  *     o   = sum of p_j v_j, over the keys that dropout keeps, divided by 1 - dropout
  *
  * A key is hidden by `causal`, `window`, a false mask or a bias of minus infinity; its k then has no effect on o, even
- * if NaN. A query that sees no key gives zeros, in its gradient too. Rows past a sequence's length are never read, and
+ * if NaN. A query that sees no key gives zeros, in its gradient too. Rows past a sequence's length have no effect, and
  * are written as zeros. Sums are kept in f32. The relative L2 error is within 1e-5 for f32, 1e-3 for f16, 8e-3 for
  * bf16, 5e-2 for E4M3 and 1e-1 for E5M2, by the coarser of q's type and the output's. */
 #ifndef KILN_ATTENTION_H

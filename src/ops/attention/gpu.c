@@ -129,10 +129,13 @@ static kiln_status launch_hopper(const attention_problem *p, const attention_ste
                                  const attention_args *attention) {
     hopper_args args = {.attention = *attention};
     attention_tiling t = step->tiling;
-    const int queries[] = {step->reads_rotated_q ? ATTN_O : ATTN_Q, ATTN_DO, ATTN_O}, keys[] = {ATTN_K, ATTN_V};
+    const int queries[] = {step->reads_rotated_q ? ATTN_O : ATTN_Q, ATTN_DO}, keys[] = {ATTN_K, ATTN_V};
     const int *own = pass_owns_keys(t.pass) ? keys : queries, *other = pass_owns_keys(t.pass) ? queries : keys;
-    for (int i = 0; i < 2 + t.stages_o; i++) TRY(map_operand(p, c, own[i], 16 * t.row_waves, &args.own[i]));
-    for (int i = 0; i < 2; i++) TRY(map_operand(p, c, other[i], p->page_size ? PAGE_BOX : t.cols, &args.other[i]));
+    for (int i = 0; i < 2; i++) {
+        TRY(map_operand(p, c, own[i], 16 * t.row_waves, &args.own[i]));
+        TRY(map_operand(p, c, other[i], p->page_size ? PAGE_BOX : t.cols, &args.other[i]));
+    }
+    if (t.stages_o) TRY(map_operand(p, c, ATTN_O, 16 * t.row_waves, &args.own[2]));
     return kernel_launch(step->kernel, step->shape, &args, c->stream);
 }
 
