@@ -200,26 +200,55 @@ static void nothing_past_a_length_counts(void **state) {
 
 /* ---- Hopper's kernels with each option ---- */
 
-static void hopper_takes_every_option(void **state) {
-    (void)state;
+/* Both passes, each with its two best tilings. */
+static void verify_hopper(kiln_attention d) {
     if (device->gpu.capability != 90) skip();
-    static const sizes cases[] = {
-        {KILN_BF16, 9, 8, 4, 600, 600, 64, 64},   /* blocks take several pairs of tiles, and one tile has no partner */
-        {KILN_F16, 1, 2, 1, 300, 200, 256, 256},  /* the first queries see nothing */
-        {KILN_F16, 2, 2, 2, 200, 333, 192, 128},  /* dropout and sinks */
-        {KILN_BF16, 2, 2, 1, 200, 150, 96, 160}}; /* bias, mask, softcap and scales */
-    for (int i = 0; i < 2 * COUNT(cases); i++) {
-        sizes s = cases[i / 2];
-        kiln_attention d = attention_of(s, i % 2);
-        d.causal = i / 2 < 2 ? KILN_CAUSAL_LAST : KILN_NOT_CAUSAL;
-        if (i / 2 == 2) d.dropout = 0.3f, d.sinks = KILN_DENSE(KILN_F32, s.heads);
-        if (i / 2 == 3) {
-            d.bias = KILN_DENSE(KILN_F16, 1, s.heads, s.queries, s.keys), d.softcap = 2,
-            d.flags = KILN_ATTENTION_SCALED;
-            d.mask = KILN_DENSE(KILN_BOOL, s.batch, 1, 1, s.keys);
-        }
-        verify_offered(problem_of(&d, 0), "hopper", 2);
-    }
+    verify_offered(problem_of(&d, 0), "hopper", 2);
+    d.op = KILN_ATTENTION_BACKWARD, d.d_o = d.o, d.dq = d.q, d.dk = d.k, d.dv = d.v;
+    verify_offered(problem_of(&d, 0), "hopper", 2);
+}
+
+/* Blocks take several pairs of tiles, and one tile has no partner. */
+static void hopper_blocks_take_many_tiles(void **state) {
+    (void)state;
+    kiln_attention d = attention_of((sizes){KILN_BF16, 9, 8, 4, 600, 600, 64, 64}, false);
+    d.causal = KILN_CAUSAL_LAST;
+    verify_hopper(d);
+}
+
+static void hopper_takes_wide_heads_and_queries_without_keys(void **state) {
+    (void)state;
+    kiln_attention d = attention_of((sizes){KILN_F16, 1, 2, 1, 300, 150, 256, 256}, false);
+    d.causal = KILN_CAUSAL_LAST;
+    verify_hopper(d);
+}
+
+static void hopper_takes_dropout_and_sinks(void **state) {
+    (void)state;
+    kiln_attention d = attention_of((sizes){KILN_F16, 2, 2, 2, 200, 333, 192, 128}, false);
+    d.dropout = 0.3f, d.sinks = KILN_DENSE(KILN_F32, 2);
+    verify_hopper(d);
+}
+
+static void hopper_takes_bias_mask_softcap_and_scales(void **state) {
+    (void)state;
+    kiln_attention d = attention_of((sizes){KILN_BF16, 2, 2, 1, 200, 150, 96, 160}, false);
+    d.bias = KILN_DENSE(KILN_F16, 1, 2, 200, 150), d.mask = KILN_DENSE(KILN_BOOL, 2, 1, 1, 150);
+    d.softcap = 2, d.flags = KILN_ATTENTION_SCALED;
+    verify_hopper(d);
+}
+
+/* Some tilings have too few registers for the widest product, which the assembler refuses. This needs no GPU. */
+static void hopper_compiles_wide_values_with_one_squad(void **state) {
+    (void)state;
+    kiln_device *target;
+    if (test_device_open("sm:90", &target)) skip();
+    kiln_attention d = attention_of((sizes){KILN_F16, 1, 1, 1, 64, 64, 16, 256}, false);
+    kiln_plan *plan;
+    kiln_plan_options options = {sizeof options, .choice = "attention.gpu_forward hopper tile=64x64x2"};
+    assert_ok(kiln_plan_create(target, &d, &options, &plan));
+    kiln_plan_destroy(plan);
+    kiln_device_close(target);
 }
 
 /* Pages that are smaller and larger than a tile, and lengths that end inside one. */
@@ -347,10 +376,19 @@ static void one_plan_serves_a_generation(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_tiling_is_right),        cmocka_unit_test(widest_rows_fit_the_least_memory),
-        cmocka_unit_test(nothing_past_a_length_counts), cmocka_unit_test(hopper_takes_every_option),
-        cmocka_unit_test(hopper_reads_pages),           cmocka_unit_test(fp8_error_does_not_grow_with_the_keys),
-        cmocka_unit_test(scores_may_keep_rising),       cmocka_unit_test(long_sums_of_one_sign_stay_in_bounds),
+        cmocka_unit_test(every_tiling_is_right),
+        cmocka_unit_test(widest_rows_fit_the_least_memory),
+        cmocka_unit_test(nothing_past_a_length_counts),
+        cmocka_unit_test(hopper_blocks_take_many_tiles),
+        cmocka_unit_test(hopper_takes_wide_heads_and_queries_without_keys),
+        cmocka_unit_test(hopper_takes_dropout_and_sinks),
+        cmocka_unit_test(hopper_takes_bias_mask_softcap_and_scales),
+        cmocka_unit_test(hopper_compiles_wide_values_with_one_squad),
+
+        cmocka_unit_test(hopper_reads_pages),
+        cmocka_unit_test(fp8_error_does_not_grow_with_the_keys),
+        cmocka_unit_test(scores_may_keep_rising),
+        cmocka_unit_test(long_sums_of_one_sign_stay_in_bounds),
         cmocka_unit_test(one_plan_serves_a_generation),
     };
     if (argc > 1) cmocka_set_test_filter(argv[1]);

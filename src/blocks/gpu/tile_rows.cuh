@@ -11,8 +11,7 @@
 /* Where this lane keeps column c of its row r, and the reverse. */
 DEVICE int sum_index(int r, int c) { return c / 2 * 2 * SUM_ROWS + 2 * r + c % 2; }
 DEVICE int sum_own_row(int i) { return i / 2 % SUM_ROWS; }
-/* sum_col(i) - sum_col(0), which is the same in all lanes. */
-DEVICE int sum_col_step(int i) { return i % 2 + i / (2 * SUM_ROWS) * 8; }
+DEVICE int sum_own_col(int i) { return i % 2 + i / (2 * SUM_ROWS) * 2; }
 
 /* Of up to 8 sums side by side: bit 4 n + c says whether this lane's column c of sum n lies before column `end`. */
 DEVICE u32 sum_cols_before(int end) {

@@ -56,8 +56,7 @@ kiln_status attention_add_step(kiln_plan *plan, const char *path, const char *en
     return kernel_get(plan->problem->device, path, entry, prefix, &s->steps[s->step_count++].kernel);
 }
 
-/* Of the mask or the bias: 0 unless its keys are neighbours, and 2 if they may be read in pairs. */
-static int key_run(const attention_problem *p, int index) {
+int attention_key_run(const attention_problem *p, int index) {
     const kiln_tensor *t = attention_tensor(p, index);
     return t->type && t->stride[3] == 1 ? last_axis_run(&p->base, t, 2) : 0;
 }
@@ -76,8 +75,8 @@ kiln_status attention_add_tiled(kiln_plan *plan, attention_tiling t, int splits)
                   {"OWN_KEYS", pass_owns_keys(t.pass)}, {"HEAD_SUMS", pass_has_head_sums(t.pass)},
                   {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", packed}, {"PAGE_BOX", PAGE_BOX},
                   {"SPLIT", packed || splits > 1}, {"STAGES_O", t.stages_o}, {"RAGGED", t.hopper && ragged},
-                  {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASK_RUN", key_run(p, ATTN_MASK)},
-                  {"BIAS_RUN", key_run(p, ATTN_BIAS)}, {"MASKED", has(p, ATTN_MASK)},
+                  {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASK_RUN", attention_key_run(p, ATTN_MASK)},
+                  {"BIAS_RUN", attention_key_run(p, ATTN_BIAS)}, {"MASKED", has(p, ATTN_MASK)},
                   {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type});
     if (t.pass == PASS_DBIAS)
         return attention_add_step(plan, "ops/attention/gpu_dbias.cu", "attention_dbias", &prefix, step);

@@ -77,6 +77,8 @@ typedef struct {
 /* The most columns that may move at once in the operands of this list, which ends with -1. */
 int attention_run(const attention_problem *p, const int *operands);
 int attention_input_run(const attention_problem *p);
+/* Of the mask or the bias: 0 unless its keys are neighbours, and 2 if they may be read in pairs. */
+int attention_key_run(const attention_problem *p, int index);
 /* No softcap and no bias, and a gain that is known to be positive. */
 bool attention_is_plain(const attention_problem *p);
 /* The type in which tiles are multiplied. */

@@ -24,6 +24,5 @@ KERNEL(attention_backward, attention_args, THREADS, BLOCKS) {
         if (VALUE_SUMS) accumulate(value_sums, p, value_tile(stage), VALUE_COLS);
         if (HEAD_SUMS) accumulate(head_sums, ds, head_tile(stage), HEAD_COLS);
     }
-    admit_next_launch();
     store_gradients(args, state, w, rows, col_wave(), head_sums, HEAD_FRAGS, value_sums, VALUE_FRAGS);
 }

@@ -47,26 +47,36 @@ DEVICE void keep_own_numbers(const attention_args &args, const backward_state &s
     }
 }
 
-/* Those of element i of fragment n. `columns` has the tile's, if shared memory had room for them. */
-DEVICE row_numbers numbers_at(const attention_args &args, const backward_state &state, const work &w, place tile,
-                              const row_numbers *columns, int n, int i) {
-    if (!OWN_KEYS) return state.own[sum_own_row(i)];
-    tile.row += 16 * n + sum_col(i);
-    if (!OWN_STAGES) return numbers_of(args, tile, tile.row < w.s.queries, 1);
-    float pair[4];
-    load_f32(pair, (const float *)(columns + 16 * n + sum_col(i - i % 2)), 4);
-    return row_numbers{pair[i % 2 * 2], pair[i % 2 * 2 + 1]};
+/* Those of a lane's four columns of a fragment, if the columns are queries. */
+struct column_numbers {
+    row_numbers at[4];
+};
+
+/* `staged` has the tile's, if shared memory had room for them. */
+DEVICE column_numbers numbers_of_columns(const attention_args &args, const work &w, place tile,
+                                         const row_numbers *staged, int n) {
+    column_numbers columns = {};
+    UNROLL
+    for (int c = 0; c < (OWN_KEYS ? 4 : 0); c++) {
+        int col = 16 * n + sum_col(sum_index(0, c));
+        float pair[4];
+        if (OWN_STAGES) load_f32(pair, (const float *)(staged + col - c % 2), 4);
+        place query = {tile.batch, tile.head, tile.row + col};
+        columns.at[c] = OWN_STAGES ? row_numbers{pair[c % 2 * 2], pair[c % 2 * 2 + 1]}
+                                   : numbers_of(args, query, query.row < w.s.queries, 1);
+    }
+    return columns;
 }
 
 /* Turns fragment n of the scores into the probabilities that dropout keeps, and that of dp into the gradient of z, or
  * with `slopes` into that of the scaled product. */
 DEVICE void make_gradients(const attention_args &args, frag_sum *s, frag_sum *dp, const frag_sum *slopes, int n,
                            backward_state &state, const work &w, const own_rows &rows, place tile,
-                           const row_numbers *columns) {
+                           const column_numbers &columns) {
     u32 kept = DROPS && state.dropout.threshold ? kept_in(args, state.dropout, w, rows, tile, n) : ~0u;
     UNROLL
     for (int i = 0; i < SUM_SIZE; i++) {
-        row_numbers numbers = numbers_at(args, state, w, tile, columns, n, i);
+        row_numbers numbers = OWN_KEYS ? columns.at[sum_own_col(i)] : state.own[sum_own_row(i)];
         float p = weight_of(s[n].v[i], state.gain, numbers.shift);
         s[n].v[i] = kept >> i & 1 ? p : 0;
         if (!HEAD_SUMS) continue;

@@ -37,10 +37,12 @@ DEVICE void fetch_own_tiles(const attention_args &args, const work &w) {
 /* Fills in the probabilities of a stage's tile and their gradients, as make_gradients leaves them. */
 DEVICE void differentiate(const attention_args &args, frag_sum *p, frag_sum *ds, frag_sum *slopes,
                           backward_state &state, const work &w, const own_rows &rows, int stage, place tile) {
+    mask_and_bias read = read_mask_and_bias(args, rows, tile);
     multiply_rows(args, p, own_head_tile(), OWN_HEAD, w, rows, head_tile(stage));
-    make_scores(args, p, slopes, state.gain, rows, tile);
+    make_scores(args, p, slopes, state.gain, rows, tile, read);
     if (HEAD_SUMS) multiply_rows(args, ds, own_value_tile(), OWN_VALUE, w, rows, value_tile(stage));
     UNROLL
     for (int n = 0; n < SCORE_FRAGS; n++)
-        make_gradients(args, p, ds, slopes, n, state, w, rows, tile, tile_numbers(stage));
+        make_gradients(args, p, ds, slopes, n, state, w, rows, tile,
+                       numbers_of_columns(args, w, tile, tile_numbers(stage), n));
 }

@@ -4,7 +4,6 @@
 
 KERNEL(attention_clear, attention_args, WAVE, 1) {
     follow_last_launch();
-    admit_next_launch();
     UNROLL
     for (int i = ATTN_AMAX_S; i < ATTN_OPERANDS; i++)
         if ((i <= ATTN_AMAX_O || i >= ATTN_AMAX_DS) && args.data[i] && !thread_id()) *(float *)args.data[i] = 0;

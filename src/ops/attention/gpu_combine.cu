@@ -4,7 +4,6 @@
 
 KERNEL(attention_combine, attention_args, MERGE_THREADS, 1) {
     follow_last_launch();
-    admit_next_launch();
     merged m = merge_parts(args.parts, VALUE);
     u32 amax_s = 0, amax_o = 0;
     if (m.leads) {

@@ -4,7 +4,6 @@
 
 KERNEL(attention_copy, copy_args, THREADS, 1) {
     follow_last_launch();
-    admit_next_launch();
     i64 unit = (i64)block_id() * THREADS + thread_id(), batch = unit;
     if (unit >= args.units) return;
     i64 col = take_digit(batch, args.runs) * 8, row = take_digit(batch, args.rows),

@@ -3,7 +3,6 @@
 
 KERNEL(attention_dsinks, attention_args, THREADS, 1) {
     follow_last_launch();
-    admit_next_launch();
     place head = {block_id(), 0, 0};
     float sink = load_small(args, ATTN_SINKS, head), sum = 0, *sums = (float *)shared_memory();
     for (int batch = 0; batch < args.batch; batch++) {

@@ -69,8 +69,9 @@ KERNEL(attention_forward, attention_args, THREADS, BLOCKS) {
     for (int step = 0; step < w.tiles; step++, tile.row += COLS) {
         int stage = stream_next(args, w, keys);
         frag_sum s[SCORE_FRAGS];
+        mask_and_bias read = read_mask_and_bias(args, rows, tile);
         multiply_rows(args, s, q_tile(), ATTN_Q, w, rows, k_tile(stage));
-        make_scores(args, s, nullptr, gain, rows, tile);
+        make_scores(args, s, nullptr, gain, rows, tile, read);
         move_bases(s, gain, so_far, o, VALUE_FRAGS);
         float sums[SUM_ROWS] = {}; /* a tile's own, since one long chain would lose f32's accuracy */
         UNROLL
@@ -81,7 +82,6 @@ KERNEL(attention_forward, attention_args, THREADS, BLOCKS) {
         accumulate(o, s, v_tile(stage), VALUE_COLS);
     }
 
-    admit_next_launch();
     if (KEY_WAVES > 1 || !OWN_STAGES) block_barrier(); /* the tiles are done with, and so is q, which o may replace */
     if (KEY_WAVES > 1) {
         if (key_wave()) hand_over(so_far, o);

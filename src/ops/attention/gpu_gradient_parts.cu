@@ -17,7 +17,6 @@ DEVICE u32 store_run(const attention_args &args, int index, place own, int col, 
 /* Units are runs of columns (pack), then own rows (tiles), then heads (owners). */
 KERNEL(attention_add_parts, attention_args, THREADS, 1) {
     follow_last_launch();
-    admit_next_launch();
     i64 unit = (i64)block_id() * THREADS + thread_id();
     u32 head_amax = 0, value_amax = 0;
     if (unit < args.schedule.units) {

@@ -3,7 +3,6 @@
 
 KERNEL(attention_merge, merge_args, MERGE_THREADS, 1) {
     follow_last_launch();
-    admit_next_launch();
     merged m = merge_parts(args.parts, args.columns);
     if (!m.leads) return;
     const i64 *a = args.o_stride, *b = args.lse_stride;

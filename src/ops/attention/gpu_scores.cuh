@@ -132,51 +132,70 @@ DEVICE void apply_gain(const attention_args &args, frag_sum *s, frag_sum *slopes
     }
 }
 
+DEVICE bool is_clear(const own_rows &rows, place tile) {
+    return tile.row >= rows.clear_low && tile.row + WAVE_COLS <= rows.clear_high;
+}
+
 /* Bit c is set if the lane's row r sees its column c of a tile, as far as positions go. */
 DEVICE u32 columns_in_sight(const own_rows &rows, int r, place tile) {
     return sum_cols_before(rows.high[r] - tile.row) & ~sum_cols_before(rows.low[r] - tile.row);
 }
 
-/* A lane's row of a tile in the mask or the bias. */
-struct score_row {
-    const char *data;
-    i64 step; /* bytes from one other row to the next */
-    bool paired;
+/* A lane's part of a tile of the mask or the bias, as it was read: a word for each column, or for each pair. */
+struct score_words {
+    u32 at[SUM_ROWS][4 * SCORE_FRAGS];
 };
 
-DEVICE score_row score_row_of(const attention_args &args, int index, int run, int bytes, place own, place tile) {
-    tile.row += sum_col(0);
+struct mask_and_bias {
+    score_words mask, bias;
+};
+
+DEVICE bool read_in_pairs(int run) { return run == 2 && !OWN_KEYS; }
+
+DEVICE score_words read_score_words(const attention_args &args, int index, int run, int bytes, const own_rows &rows,
+                                    place tile, bool clear) {
+    score_words words = {};
+    place other = {tile.batch, tile.head, tile.row + sum_col(0)};
     i64 key_stride = run ? 1 : args.layout[index].stride[3];
-    i64 at = offset_of(args, index, OWN_KEYS ? tile : own) + (OWN_KEYS ? own.row : tile.row) * key_stride;
-    return score_row{(const char *)args.data[index] + at * bytes,
-                     (OWN_KEYS ? args.layout[index].stride[2] : key_stride) * bytes, run == 2 && !OWN_KEYS};
-}
-
-/* Reads the lane's next two columns into `words`, packed, if `wanted` has their bits. */
-DEVICE void read_pair(u32 *words, score_row &row, int bytes, u32 wanted) {
-    u32 apart[2] = {};
-    words[0] = words[1] = 0;
-    if (row.paired && wanted & 3) load_words(words, row.data, 2 * bytes);
-    if (!row.paired && wanted & 1) load_words(apart, row.data, bytes);
-    if (!row.paired && wanted & 2) load_words(apart + 1, row.data + row.step, bytes);
-    if (!row.paired) words[0] = bytes == 4 ? apart[0] : apart[0] | apart[1] << 8 * bytes % 32, words[1] = apart[1];
-    row.data += 8 * row.step;
-}
-
-DEVICE void apply_mask_and_bias(const attention_args &args, frag_sum *s, const own_rows &rows, place tile) {
+    i64 step = (OWN_KEYS ? args.layout[index].stride[2] : key_stride) * bytes;
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
-        score_row mask = score_row_of(args, ATTN_MASK, MASK_RUN, 1, rows.at[r], tile);
-        score_row bias = score_row_of(args, ATTN_BIAS, BIAS_RUN, bytes_of(BIAS_TYPE), rows.at[r], tile);
-        u32 in_sight = columns_in_sight(rows, r, tile), flags[2], words[2];
+        place query = OWN_KEYS ? other : rows.at[r], key = OWN_KEYS ? rows.at[r] : other;
+        const char *from =
+            (const char *)args.data[index] + (offset_of(args, index, query) + key.row * key_stride) * bytes;
+        u32 in_sight = clear ? ~0u : columns_in_sight(rows, r, tile);
         UNROLL
-        for (int c = 0; c < 4 * SCORE_FRAGS; c++) {
-            if (MASKED && c % 2 == 0) read_pair(flags, mask, 1, in_sight >> c);
-            if (BIAS_TYPE && c % 2 == 0) read_pair(words, bias, bytes_of(BIAS_TYPE), in_sight >> c);
-            float &z = s[c / 4].v[sum_index(r, c % 4)], added = BIAS_TYPE ? unpack_number(words, c % 2, BIAS_TYPE) : 0;
-            bool shown = (!MASKED || flags[0] & 0xff << c % 2 * 8) && added != -INFINITE;
-            z = !shown ? -INFINITE : BIAS_TYPE ? z + added : z;
+        for (int c = 0; c < 4 * SCORE_FRAGS; c += 2, from += 8 * step) {
+            if (read_in_pairs(run) && in_sight & 3u << c) load_words(words.at[r] + c, from, 2 * bytes);
+            if (!read_in_pairs(run) && in_sight & 1u << c) load_words(words.at[r] + c, from, bytes);
+            if (!read_in_pairs(run) && in_sight & 2u << c) load_words(words.at[r] + c + 1, from + step, bytes);
         }
+    }
+    return words;
+}
+
+/* Called before the scores are waited for, so that all these loads are on their way at once. Most tiles need no test
+ * for each. */
+DEVICE mask_and_bias read_mask_and_bias(const attention_args &args, const own_rows &rows, place tile) {
+    mask_and_bias read = {};
+    UNROLL
+    for (int clear = 0; clear < 2; clear++) {
+        if (is_clear(rows, tile) != clear) continue;
+        if (MASKED) read.mask = read_score_words(args, ATTN_MASK, MASK_RUN, 1, rows, tile, clear);
+        if (BIAS_TYPE) read.bias = read_score_words(args, ATTN_BIAS, BIAS_RUN, bytes_of(BIAS_TYPE), rows, tile, clear);
+    }
+    return read;
+}
+
+DEVICE void apply_mask_and_bias(frag_sum *s, const mask_and_bias &read) {
+    UNROLL
+    for (int i = 0; i < SUM_ROWS * 4 * SCORE_FRAGS; i++) {
+        int r = i % SUM_ROWS, c = i / SUM_ROWS;
+        int in_mask = read_in_pairs(MASK_RUN) ? c % 2 : 0, in_bias = read_in_pairs(BIAS_RUN) ? c % 2 : 0;
+        float &z = s[c / 4].v[sum_index(r, c % 4)];
+        float bias = BIAS_TYPE ? unpack_number(read.bias.at[r] + c - in_bias, in_bias, BIAS_TYPE) : 0;
+        bool shown = (!MASKED || read.mask.at[r][c - in_mask] & 0xff << 8 * in_mask) && bias != -INFINITE;
+        z = !shown ? -INFINITE : BIAS_TYPE ? z + bias : z;
     }
 }
 
@@ -195,10 +214,10 @@ DEVICE void hide_scores(frag_sum *s, const own_rows &rows, place tile) {
 /* `tile` is the place of the wave's first column. With a softcap, `slopes` gets its derivatives unless it is null.
  * Unless there is a mask or a bias, an own row past the length may keep its scores: its results are replaced. */
 DEVICE void make_scores(const attention_args &args, frag_sum *s, frag_sum *slopes, float gain, const own_rows &rows,
-                        place tile) {
+                        place tile, const mask_and_bias &read) {
     if (!PLAIN) apply_gain(args, s, slopes, gain);
-    if (MASKED || BIAS_TYPE) apply_mask_and_bias(args, s, rows, tile);
-    if (tile.row < rows.clear_low || tile.row + WAVE_COLS > rows.clear_high) hide_scores(s, rows, tile);
+    if (MASKED || BIAS_TYPE) apply_mask_and_bias(s, read);
+    if (!is_clear(rows, tile)) hide_scores(s, rows, tile);
 }
 
 /* e^(z - base) of a score. */

@@ -25,7 +25,7 @@ static void propose(const problem *base, proposals *out) {
         if (c.team == last_team) continue;
         c.held = (int)min_of(held, ceil_div(runs, last_team = c.team));
         bool idle = rows_of(p) * c.team < 256 * base->device->units;
-        double penalty = idle ? 1 + 0.05 * held : 1 + 1.0 / held;
+        double penalty = idle ? 1 + 0.05 * held : 1 + 1.0 / held + (c.team < 16 ? 0.2 : 0);
         offer(out, &c, sizeof c, seconds * penalty, 0, "lanes=%d held=%d", c.team, c.held * run);
     }
 }

@@ -95,7 +95,6 @@ DEVICE row row_of(const gqa_softmax_args &args) {
 
 KERNEL(gqa_softmax, gqa_softmax_args, THREADS, 1024 / THREADS) {
     follow_last_launch();
-    admit_next_launch();
     row r = row_of(args);
     int lane_col = (u32)thread_id() % TEAM * RUN, start = r.span.low / RUN * RUN, first = start + lane_col;
     u32 held[HELD][4] = {}, words[4];

@@ -40,6 +40,18 @@ DEVICE void fetch_run(elem *to, const void *base, tiled t, i64 at, bool valid) {
     store_f32(to, values, RUN);
 }
 
+/* In a paged cache, each lane looks up one of the rows that its wave fetches: `down` apart in groups of `together`. */
+DEVICE i64 look_up_row(const attention_args &args, int index, const work &w, place first, int together, int down) {
+    static_assert(!PAGED || COLS <= THREADS, "a wave has more rows than lanes");
+    first.row += wave_id() * together + lane_id() % together + lane_id() / together * down;
+    first.row = MIN(first.row, w.end - 1);
+    return offset_of(args, index, stored_key(args, first));
+}
+
+DEVICE i64 read_offset(i64 offset, int lane) {
+    return (i64)((u64)wave_read((u32)(offset >> 32), lane) << 32 | wave_read((u32)offset, lane));
+}
+
 /* Fills a tile with the block's own rows, or with the other rows from `first` on. Whatever is not valid is zeros. */
 DEVICE void fetch_tile(const attention_args &args, elem *tile, int index, const work &w, bool own, place first) {
     const tiled t = tiled_of(index);
@@ -47,6 +59,8 @@ DEVICE void fetch_tile(const attention_args &args, elem *tile, int index, const 
     const int count = own ? ROWS : COLS;
     int first_row = (u32)thread_id() / across, first_col = (u32)thread_id() % across * RUN;
     i64 stride = column_stride(args, index, RUN), row_stride = args.layout[index].stride[2];
+    const bool paged = PAGED && !own;
+    i64 looked_up = paged ? look_up_row(args, index, w, first, WAVE / across, down) : 0;
     first.row += first_row;
     i64 start = offset_of(args, index, first);
 #if RUN * elem_bytes == 16 && TYPE == ELEM_TYPE
@@ -58,11 +72,11 @@ DEVICE void fetch_tile(const attention_args &args, elem *tile, int index, const 
 #endif
     for (int step = 0; step < count; step += down) {
         int row = first_row + step;
+        i64 in_page = paged ? read_offset(looked_up, (step / down * WAVE + lane_id()) / across) : 0;
         if (count % down && row >= count) break;
         place at = own ? own_place(args, w, row) : place{first.batch, first.head, first.row + step};
         bool valid = at.row < (own ? own_count(w.s) : w.end);
-        if (PAGED && !own && valid) at = stored_key(args, at);
-        i64 offset = own || PAGED ? offset_of(args, index, at) : start + step * row_stride;
+        i64 offset = own ? offset_of(args, index, at) : paged ? in_page : start + step * row_stride;
         UNROLL_BY_4
         for (int done = 0; done < t.cols; done += across * RUN) {
             int col = first_col + done;

@@ -15,7 +15,7 @@ static const attention_tiling portable_tilings[] = {
 /* Hopper's have as many stages as fit. */
 static const attention_tiling hopper_tilings[] = {
     {8, 128},  {8, 112}, {8, 96},  {8, 80},  {8, 64}, {8, 48}, {8, 32},
-    {12, 128}, {12, 96}, {12, 64}, {4, 128}, {4, 80}, {4, 64},
+    {12, 128}, {12, 96}, {4, 128}, {4, 112}, {4, 80}, {4, 64},
 };
 
 /* ---- Sizes ---- */
@@ -45,11 +45,18 @@ static i64 shared_bytes(const attention_problem *p, attention_tiling t) {
     return max_of(tiles, floats * (i64)sizeof(float));
 }
 
+/* The registers that a score's mask or bias takes. */
+static double read_registers(const attention_problem *p, attention_tiling t, int index) {
+    u32 type = attention_tensor(p, index)->type;
+    return !type ? 0 : type != KILN_F32 && attention_key_run(p, index) == 2 && !pass_owns_keys(t.pass) ? 0.5 : 1;
+}
+
 /* Roughly those of a thread: its sums, its scores, and the rest. */
 static i64 registers_needed(const attention_problem *p, attention_tiling t) {
     double copies = t.pass == PASS_O ? 1 + 0.5 * t.hopper : t.pass == PASS_DBIAS ? 3 : 1 + pass_has_head_sums(t.pass);
     if (p->backward && p->softcap != 0) copies += 1;
-    if (attention_tensor(p, ATTN_BIAS)->type || attention_tensor(p, ATTN_MASK)->type) copies += 0.5;
+    copies += read_registers(p, t, ATTN_BIAS) + read_registers(p, t, ATTN_MASK);
+    if (t.hopper && t.pass == PASS_DK_DV) copies = fmax(copies, 2.25); /* for the row_numbers */
     double cols = (double)summed_cols(p, t) / t.col_waves + copies * t.cols / t.key_waves;
     i64 rest = t.hopper ? 30 : p->type == KILN_F32 || !p->base.device->gpu.matrix_unit ? 90 : 60;
     return (i64)(cols * 16 / p->base.device->gpu.wave) + rest + (p->drops ? 20 : 0);
@@ -133,39 +140,65 @@ static double mean_steps(const attention_problem *p, attention_tiling t, i64 til
     return (double)(steps * (keys ? p->group : 1)) / (double)max_of(samples, 1);
 }
 
-/* The cycles that a step takes of a busy unit. */
-static double step_cycles(const attention_problem *p, attention_tiling t) {
+static bool has_mask_or_bias(const attention_problem *p) {
+    return attention_tensor(p, ATTN_BIAS)->type || attention_tensor(p, ATTN_MASK)->type;
+}
+
+/* The columns that are summed over to make a score and its gradient. */
+static double depth_of(const attention_problem *p, attention_tiling t) {
+    return (double)(padded(t, p->head_size) + (pass_has_head_sums(t.pass) ? padded(t, p->value_size) : 0));
+}
+
+static double stage_bytes(const attention_problem *p, attention_tiling t) {
+    return (double)(t.cols * (p->head_size + p->value_size) * type_bytes(attention_tile_type(p)));
+}
+
+/* The cycles of a tile of own rows, while `together` blocks share the unit. A step waits for the matrix unit, for one
+ * squad's products and arithmetic in turn, or for the cache. The constants are fitted to timings on an H200. */
+static double hopper_cycles(const attention_problem *p, attention_tiling t, double together, double steps) {
+    double squads = together * t.row_waves / 4, depth = depth_of(p, t), summed = (double)summed_cols(p, t);
+    double products = (fmax(t.cols, 32 + t.cols / 2.0) * depth + t.cols * summed) / 32;
+    double each_col = (pass_owns_keys(t.pass) ? 14.5 : 9) * (squads > 2 ? 1.5 : 1);
+    each_col += (attention_is_plain(p) ? 0 : 15) + (has_mask_or_bias(p) ? 15 : 0) + (p->drops ? 30 : 0);
+    double limits[] = {1.21 * products * squads, products + 335 + each_col * t.cols, together * stage_bytes(p, t) / 46};
+    double step = pow(pow(limits[0], 6) + pow(limits[1], 6) + pow(limits[2], 6), 1 / 6.0);
+    return steps * step + 1100 + 14 * (summed + (t.pass == PASS_DQ ? depth : 0)) + (t.own_stages == 1 ? 270 : 0);
+}
+
+/* Likewise. Few waves cannot hide each other's latencies, and few stages cannot hide the memory's. */
+static double portable_cycles(const attention_problem *p, attention_tiling t, double together, double steps) {
     const kiln_device *device = p->base.device;
     double rows = 16 * t.row_waves, scores = rows * t.cols;
-    i64 depth = padded(t, p->head_size) + (pass_has_head_sums(t.pass) ? padded(t, p->value_size) : 0);
-    double products = scores * (double)(depth * t.col_waves + summed_cols(p, t));
+    double products = scores * (depth_of(p, t) * t.col_waves + (double)summed_cols(p, t));
     double softmax = scores * t.col_waves * (attention_is_plain(p) && !p->drops ? 0.06 : 0.15);
-    double fetch = (double)(t.cols * (p->head_size + p->value_size) * type_bytes(attention_tile_type(p))) / 48;
-    if (t.hopper) return fmax(fmax(products / 1700, 1.5 * softmax), fetch) + 0.2 * softmax + 100;
     double rate = device->gpu.matrix_flops / 2 / device->units / unit_cycles_per_second(device);
     if (p->type == KILN_F32 && device->gpu.matrix_unit) rate /= 8;
     int run = attention_input_run(p), run_bytes = run * type_bytes(p->type);
-    fetch *= type_is_fp8(p->type) || run_bytes < 4 ? 6 + 16.0 / run : 16.0 / run_bytes; /* by way of registers */
-    return (products / (0.7 * rate) + softmax + 0.5 * fetch + rows) * (t.own_stages ? 1 : 3);
+    bool through_registers = type_is_fp8(p->type) || run_bytes < 4;
+    double fetch = stage_bytes(p, t) / 96 * (through_registers ? 6 + 16.0 / run : 16.0 / run_bytes);
+    double busy = together * (products / rate + softmax + fetch + rows) * (t.own_stages ? 1 : 3);
+    double waves = together * threads_of(p, t) / device->gpu.wave, alone = together < 2 ? 1.15 : 1;
+    double ends = 3000 + together * rows * (depth_of(p, t) + (double)summed_cols(p, t)) / 12;
+    return steps * fmax(busy * alone * (1 + 3 / waves), 1200.0 / fmax(t.stages - 1, 0.6)) + ends;
 }
 
 static double seconds_of(const attention_problem *p, attention_tiling t, int splits) {
     const kiln_device *device = p->base.device;
     work_order numbering;
     attention_tiling_launch(p, t, splits, &numbering);
-    double clock = unit_cycles_per_second(device), steps = ceil(mean_steps(p, t, numbering.own_tiles) / splits);
-    double each = ceil((double)numbering.units / device->units), together = fmin(each, attention_tiling_blocks(p, t));
-    double busy = step_cycles(p, t) * fmax(together, 1), tiles = each * (numbering.paired ? 2 : 1);
+    double steps = mean_steps(p, t, numbering.own_tiles), each = ceil((double)numbering.units / device->units);
+    double together = fmax(fmin(each, attention_tiling_blocks(p, t)), 1);
+    double rounds = (t.hopper ? ceil(each / together) : each / together) * (numbering.paired ? 2 : 1);
+    if (splits > 1) steps = ceil(steps / splits);
+    double cycles = rounds * (t.hopper ? hopper_cycles : portable_cycles)(p, t, together, steps);
+    double compute = cycles / unit_cycles_per_second(device);
+
     double row_bytes = (double)((p->head_size + p->value_size) * type_bytes(p->type));
-    double waves = together * threads_of(p, t) / device->gpu.wave;
-    /* Few waves cannot hide each other's latencies, and few stages cannot hide the memory's. */
-    double step = t.hopper ? busy : fmax(busy * (1 + 3 / fmax(waves, 1)), 1200.0 / fmax(t.stages - 1, 0.6));
-    double start = t.hopper ? 1000 : 3000, compute = tiles / fmax(together, 1) * (steps * step + start) / clock;
     double bytes = (double)(p->batch * p->kv_heads) * fmin(p->rule.keys, p->rule.queries + p->rule.before) * row_bytes;
     bytes += (double)(p->batch * p->heads * p->rule.queries) * row_bytes;
     bytes += (double)(p->batch * owners_of(p, t) * own_rows(p, t) * summed_cols(p, t)) * 8 * (splits - 1);
-    double memory = bytes / device->gpu.memory_rate;
-    return (splits > 1 ? 2 : 1) * LAUNCH_SECONDS + fmax(compute, memory) + 0.2 * fmin(compute, memory);
+    double memory = bytes / device->gpu.memory_rate, launches = 1 + (splits > 1) + t.hopper;
+    return launches * LAUNCH_SECONDS + fmax(compute, memory) + 0.2 * fmin(compute, memory);
 }
 
 /* ---- Choosing ---- */
@@ -196,6 +229,7 @@ static bool complete(const attention_problem *p, attention_tiling *t) {
         if (t->pass == PASS_DBIAS) t->stages = 1;
         return (t->key_waves == 1 || t->pass == PASS_O) && fits(p, *t);
     }
+    if (t->row_waves > 8 && t->pass != PASS_O) return false;
     t->key_waves = 1, t->take_turns = t->row_waves > 4;
     t->stages_o = t->pass == PASS_DQ && p->value_size <= 128 && attention_tensor(p, ATTN_O)->type == p->type;
     static const u8 stages[][2] = {{4, 2}, {3, 2}, {2, 2}, {3, 1}, {2, 1}};

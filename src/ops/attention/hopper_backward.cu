@@ -5,6 +5,12 @@
 #include "ops/attention/gpu_backward.cuh"
 #include "ops/attention/hopper_pipeline.cuh"
 
+/* Shared memory answers slowly while the matrix unit reads it, so a tile's row_numbers are fetched during the wait for
+ * its scores, if there are registers to spare. */
+#define SUM_REGISTERS (8 * (HEAD_SUMS * HEAD_FRAGS + VALUE_SUMS * VALUE_FRAGS))
+#define NUMBERS_EARLY                                                                                                  \
+    (SUM_REGISTERS + 3 * COLS / 2 + 24 <= WORKER_REGISTERS && !MASKED && !BIAS_TYPE && !CAPPED && !DROPS)
+
 struct gradients {
     frag_sum head[HEAD_FRAGS], value[VALUE_FRAGS];
 };
@@ -30,18 +36,25 @@ DEVICE void add_tiles(const attention_args &args, gradients &sums, backward_stat
         release_stage(last, step > 0);
         if (HEAD_SUMS) start_scores(ds, own_value_tile(own), squad, value_tile(now), VALUE);
         pass_turn(squad);
+
+        const row_numbers *staged = (const row_numbers *)numbers_tile(now);
+        mask_and_bias read = read_mask_and_bias(args, rows, tile);
+        column_numbers columns[SCORE_FRAGS];
+        UNROLL
+        for (int n = 0; n < SCORE_FRAGS; n++)
+            if (NUMBERS_EARLY) columns[n] = numbers_of_columns(args, w, tile, staged, n);
         squad_wait(0);
         squad_settle(p, SCORE_FRAGS);
         if (HEAD_SUMS) squad_settle(ds, SCORE_FRAGS);
         if (!VALUE_SUMS) release(VALUE_RING, now);
         release(OWN_RING, own, step + 1 == steps);
 
-        const row_numbers *columns = (const row_numbers *)numbers_tile(now);
         frag_a weights[SCORE_FRAGS], changes[SCORE_FRAGS];
-        make_scores(args, p, slopes, state.gain, rows, tile);
+        make_scores(args, p, slopes, state.gain, rows, tile, read);
         UNROLL
         for (int n = 0; n < SCORE_FRAGS; n++) {
-            make_gradients(args, p, ds, slopes, n, state, w, rows, tile, columns);
+            if (!NUMBERS_EARLY) columns[n] = numbers_of_columns(args, w, tile, staged, n);
+            make_gradients(args, p, ds, slopes, n, state, w, rows, tile, columns[n]);
             if (VALUE_SUMS) weights[n] = sum_as_a(p[n], 0);
             if (HEAD_SUMS) changes[n] = sum_as_a(ds[n], 0);
         }

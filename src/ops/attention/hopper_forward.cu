@@ -50,13 +50,14 @@ DEVICE void attend(const attention_args &args, frag_sum (&o)[VALUE_FRAGS], softm
         wait_until_full(HEAD_RING, now);
         start_scores(s, own_head_tile(own), squad, head_tile(now), HEAD);
         pass_turn(squad);
+        mask_and_bias read = read_mask_and_bias(args, rows, tile);
         squad_wait(0);
         squad_settle(s, SCORE_FRAGS);
         squad_settle(o, VALUE_FRAGS);
         release(VALUE_RING, last, step > 0);
         release(HEAD_RING, now);
         release(OWN_RING, own, step + 1 == w.tiles);
-        make_scores(args, s, nullptr, state.gain, rows, tile);
+        make_scores(args, s, nullptr, state.gain, rows, tile, read);
         weigh(args, weights, s, state, o, w, rows, tile);
         wait_until_full(VALUE_RING, now);
         await_turn(squad);

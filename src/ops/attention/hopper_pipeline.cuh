@@ -203,7 +203,7 @@ DEVICE void run_roles(const hopper_args &args) {
     if (thread_id() == THREADS - 1) prefetch_maps(args);
     block_barrier();
     follow_last_launch();
-    admit_next_launch();
+    if (BLOCKS == 1 && !SPLIT) admit_next_launch(); /* smaller blocks would crowd on the first units to come free */
     int squad = squad_id();
     if (squad == SQUADS) {
         squad_shrink(FEEDER_REGISTERS);
@@ -236,7 +236,8 @@ DEVICE void settle_weights(frag_a *weights) {
 
 /* Starts sums += weights times a tile of the others. */
 template <int FRAGS> DEVICE void start_sums(frag_sum (&sums)[FRAGS], frag_a *weights, char *other) {
-    const int first = FRAGS == 16 ? 256 : MIN(16 * FRAGS, 128), rest = 16 * FRAGS - first;
+    /* An instruction must fit in the registers that the block started with, which only two squads make enough. */
+    const int first = FRAGS == 16 && SQUADS == 2 ? 256 : MIN(16 * FRAGS, 128), rest = 16 * FRAGS - first;
     squad_settle(sums, FRAGS);
     settle_weights(weights);
     squad_start();
