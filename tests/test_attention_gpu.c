@@ -251,6 +251,16 @@ static void hopper_compiles_wide_values_with_one_squad(void **state) {
     kiln_device_close(target);
 }
 
+static void decoding_reads_pages_of_any_size(void **state) {
+    (void)state;
+    for (i64 page = 5; page <= 100; page *= 20) {
+        kiln_gqa d = gqa_of((sizes){KILN_F16, 3, 2, 1, 1, 200, 48, 48});
+        d.k_cache = d.v_cache = KILN_DENSE(KILN_F16, 3 * 200 / page, 1, page, 48);
+        d.block_table = KILN_DENSE(KILN_I32, 3, 200 / page);
+        verify_offered(problem_of(&d, 0), "", simulated ? 1 : MOST_CANDIDATES);
+    }
+}
+
 /* Pages that are smaller and larger than a tile, and lengths that end inside one. */
 static void hopper_reads_pages(void **state) {
     (void)state;
@@ -385,6 +395,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(hopper_takes_bias_mask_softcap_and_scales),
         cmocka_unit_test(hopper_compiles_wide_values_with_one_squad),
 
+        cmocka_unit_test(decoding_reads_pages_of_any_size),
         cmocka_unit_test(hopper_reads_pages),
         cmocka_unit_test(fp8_error_does_not_grow_with_the_keys),
         cmocka_unit_test(scores_may_keep_rising),
