@@ -209,8 +209,8 @@ static void prefix_strips(kernel_prefix *prefix, const pooling_problem *p, confi
     const pool_axis *h = &args->axis[AXIS_H], *w = &args->axis[AXIS_W];
     bool whole_rows = c.width == 1 && (w->stride == 2 || w->stride == 4) && has_runs(p, POOL_X, AXIS_W, (int)w->stride);
     PREFIX_CONSTS(prefix, {"ROWS", c.rows}, {"WINDOW_H", h->window}, {"WINDOW_W", w->window}, {"STRIDE_H", h->stride},
-                  {"STRIDE_W", w->stride}, {"PAD_H", h->pad}, {"PAD_W", w->pad},
-                  {"RUN", p->backward && whole_rows ? w->stride : c.width});
+                  {"STRIDE_D", p->backward ? args->axis[AXIS_D].stride : 1}, {"STRIDE_W", w->stride}, {"PAD_H", h->pad},
+                  {"PAD_W", w->pad}, {"RUN", p->backward && whole_rows ? w->stride : c.width});
 }
 
 /* True for an average none of whose windows passes the places that it counts. */

@@ -147,6 +147,7 @@ DEVICE void store_strip(const pool_args &args, const place &p, strip dx, bool bl
 
 DEVICE void run_strip(const pool_args &args, const place &p) {
     pool_axis depth = axis_of(args, AXIS_D);
+    depth.stride = STRIDE_D; /* a constant is quicker to divide by */
     span deep = HAS_DEPTH ? windows_over(&depth, p.d, p.d + 1) : span{0, 1};
     strip dx = {};
     NO_UNROLL
