@@ -46,7 +46,7 @@ static void propose(const problem *base, proposals *out) {
             config c = {run, pack};
             /* Margins and narrow packs cost instructions, and long lines cost registers. */
             double slowness = (1 + 0.3 * (double)margins / run) * (1 + 1.0 / (pack * bytes));
-            slowness *= 1 + (double)(run + margins) / (along ? 60 : 200) + (double)floats / 400;
+            slowness *= 1 + (double)(run + margins) / (along ? 60 : 200) + (double)floats / (p->backward ? 200 : 400);
             slowness *= floats * (p->backward ? 3 : 1) > 64 ? 1.15 : 1;
             slowness *= (double)round_up(length, run) / (double)length;
             slowness *= fmax(1, (double)base->device->units * THREADS_PER_UNIT / (double)args_of(p, c).items);
