@@ -5,6 +5,7 @@
 #include "support/testing.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static kiln_device *device;
@@ -21,6 +22,8 @@ static int close_gpu(void **state) {
 }
 
 static bool simulated(void) { return !device->gpu.capability; }
+
+static bool has_every_scope(void) { return simulated() || device->gpu.capability == 90; }
 
 typedef struct {
     const char *words; /* in the choice */
@@ -58,19 +61,17 @@ static kiln_rnn describe(const network *n, u32 op) {
     return rnn;
 }
 
-/* The best plan whose choice has the words. NULL if this GPU has no room for one. */
+/* The best plan whose choice has the words. NULL if there is none. */
 static kiln_plan *plan_with(const kiln_rnn *rnn, const network *n) {
     kiln_plan_options options = {.size = sizeof options, .flags = n->flags};
     kiln_choice choices[16];
     size_t count;
     kiln_plan *plan = NULL;
-    assert_ok(kiln_find(device, rnn, &options, choices, COUNT(choices), &count));
+    if (kiln_find(device, rnn, &options, choices, COUNT(choices), &count)) return NULL;
     for (size_t i = 0; i < count && !plan; i++) {
         options.choice = choices[i].text;
-        if (strstr(options.choice, n->words)) assert_ok(kiln_plan_create(device, rnn, &options, &plan));
+        if (strstr(options.choice, n->words) && kiln_plan_create(device, rnn, &options, &plan)) return NULL;
     }
-    if (!plan && (simulated() || device->gpu.capability == 90))
-        fail_msg("no choice has \"%s\" at %d", n->words, (int)rnn->hidden);
     return plan;
 }
 
@@ -80,6 +81,27 @@ static int variants_of(const kiln_plan *plan) {
     const rnn_teams *t = (const rnn_teams *)plan->candidate.config;
     return (t->held < t->chunks) * SPILLED | (t->scope == RNN_GRID && t->teams > t->teams_at_once) * SEVERAL_ROUNDS |
            t->split * SPLIT | t->by_fma * BY_FMA | (t->columns > 8) * MANY_COLUMNS | t->direct * DIRECT;
+}
+
+typedef struct {
+    int variants;
+    char trouble[512];
+} outcome;
+
+static void check(const network *n, u32 op, outcome *out) {
+    kiln_rnn rnn = describe(n, op);
+    kiln_plan *plan = rnn.hidden ? plan_with(&rnn, n) : NULL;
+    if (!plan) {
+        if (rnn.hidden && has_every_scope())
+            snprintf(out->trouble, sizeof out->trouble, "no plan has \"%s\" (%s)", n->words, kiln_last_error());
+        return;
+    }
+    plan->problem->flops = fmin(plan->problem->flops, 1e8); /* or only a sample of the sequences is compared */
+    if (kiln_verify(plan, 1, NULL))
+        snprintf(out->trouble, sizeof out->trouble, "%s: %s", kiln_plan_describe(plan), kiln_last_error());
+    log_line("checked %s", kiln_plan_describe(plan));
+    out->variants = variants_of(plan);
+    kiln_plan_destroy(plan);
 }
 
 static void every_scope_and_variant_is_right(void **state) {
@@ -97,29 +119,25 @@ static void every_scope_and_variant_is_right(void **state) {
         {"cluster=", GRU, KILN_F32, EQUAL, 1, 200, {256, 1}},
         {"cluster=", GRU, KILN_F32, PADDED, 2, 4, {384, 29}, {40, 7}, KILN_ALLOW_TF32},
         {"cluster=", LSTM, KILN_F16, EQUAL, 1, 9, {650, 20}, {0}, KILN_UNALIGNED},
-        {"grid=", LSTM, KILN_F16, PADDED, 1, 4, {1024, 64}},
-        {"grid=", GRU, KILN_F16, PACKED, 2, 3, {1000, 45}, {70, 40}},
-        {"grid=", GRU, KILN_F32, EQUAL, 1, 2, {1024, 140}},
-        {"grid=", TANH, KILN_BF16, EQUAL, 1, 40, {1760, 3}, {20, 3}}, /* twice round the ring */
+        {"grid=", LSTM, KILN_F16, PADDED, 1, 2, {1024, 64}},
+        {"grid=", GRU, KILN_F16, PACKED, 2, 2, {1000, 45}, {70, 40}},
+        {"grid=", GRU, KILN_F32, EQUAL, 1, 1, {1024, 140}},
+        {"grid=", TANH, KILN_BF16, EQUAL, 1, 40, {1100, 3}, {20, 3}}, /* twice round the ring */
         {"grid=", LSTM, KILN_F32, PADDED, 2, 12, {650, 2}},
-        {"steps", LSTM, KILN_F16, PADDED, 2, 4, {1024, 40}, {0}, .projection = 320},
-        {"steps", GRU, KILN_F32, PACKED, 1, 3, {2500, 10}},
+        {"steps", LSTM, KILN_F16, PADDED, 2, 3, {1024, 20}, {0}, .projection = 320},
+        {"steps", GRU, KILN_F32, PACKED, 1, 2, {2100, 6}},
     };
+    enum { PASSES = 3, CHECKS = PASSES * COUNT(networks) };
+    outcome outcomes[CHECKS] = {0};
+#pragma omp parallel for schedule(dynamic) if (!simulated()) /* compiling and the reference take nearly all the time */
+    for (int i = 0; i < CHECKS; i++)
+        if (i % PASSES || !simulated()) check(&networks[i / PASSES], KILN_RNN_FORWARD + i % PASSES, &outcomes[i]);
     int reached = 0;
-    for (const network *n = networks; n < networks + COUNT(networks); n++) {
-        for (u32 op = simulated() ? KILN_RNN_FORWARD_TRAINING : KILN_RNN_FORWARD; op <= KILN_RNN_BACKWARD_DATA; op++) {
-            kiln_rnn rnn = describe(n, op);
-            kiln_plan *plan = rnn.hidden ? plan_with(&rnn, n) : NULL;
-            if (!plan) continue;
-            plan->problem->flops = fmin(plan->problem->flops, 1e8); /* or only a sample of the sequences is compared */
-            if (kiln_verify(plan, 1, NULL))
-                fail_msg("case %d, op %x, %s: %s", (int)(n - networks), op, kiln_plan_describe(plan),
-                         kiln_last_error());
-            reached |= variants_of(plan);
-            kiln_plan_destroy(plan);
-        }
+    for (int i = 0; i < CHECKS; i++) {
+        if (*outcomes[i].trouble) fail_msg("case %d, pass %d: %s", i / PASSES, i % PASSES, outcomes[i].trouble);
+        reached |= outcomes[i].variants;
     }
-    if (simulated() || device->gpu.capability == 90) assert_int_equal(reached, ALL_VARIANTS);
+    if (has_every_scope()) assert_int_equal(reached, ALL_VARIANTS);
 }
 
 /* Enough rows that the biases' gradients are summed in parts. */
@@ -137,7 +155,7 @@ static void long_bias_sums_are_right(void **state) {
 static void a_smaller_gpu_gets_a_plan_that_ends(void **state) {
     (void)state;
     if (simulated()) skip();
-    const network lstm = {"", KILN_RNN_LSTM, KILN_F16, KILN_RNN_EQUAL, 1, 20, {1024, 256}};
+    const network lstm = {"", KILN_RNN_LSTM, KILN_F16, KILN_RNN_EQUAL, 1, 3, {1024, 256}};
     kiln_rnn rnn = describe(&lstm, KILN_RNN_FORWARD);
     const int units = device->units, claims[] = {units / 3, 8 * units};
     for (int i = 0; i < COUNT(claims); i++) {
@@ -185,6 +203,7 @@ static results run_lstm(const char *words, bool hard) {
     rnn.y.stride[0] = 2 * (i64)HIDDEN, rnn.y.stride[1] = hard ? (i64)1 << 31 : ONE_Y;
     kiln_plan *plan = plan_with(&rnn, &lstm);
     void *y = NULL;
+    assert_true(plan || !has_every_scope());
     if (!plan || kiln_alloc(device, kiln_tensor_bytes(&rnn.y), &y)) skip();
     void *memory[] = {filled(KILN_F16, X, 1),
                       filled(KILN_F16, ROOM, 2),

@@ -24,10 +24,10 @@ static kiln_status multiply(const rnn_job *job, const rnn_product *m) {
 
 /* The factors of LANES elements from `element` on. */
 static vec dropout_factors(dropout_rule rule, u64 element) {
-    u32 kept = 0;
-    for (u64 i = 0; i < element % DROPOUT_BLOCK + LANES; i += DROPOUT_BLOCK)
+    u32 kept = 0, skipped = element % DROPOUT_BLOCK;
+    for (u32 i = 0; i < skipped + LANES; i += DROPOUT_BLOCK)
         kept |= dropout_kept(rule, (element + i) / DROPOUT_BLOCK) << i;
-    uvec bits = (kept >> element % DROPOUT_BLOCK) + (uvec){0};
+    uvec bits = (kept + (uvec){0}) >> skipped;
     return vec_from_ivec((ivec)(bits >> __builtin_convertvector(vec_iota(), uvec) & 1)) * rule.gain;
 }
 
