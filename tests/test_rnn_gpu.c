@@ -129,7 +129,8 @@ static void every_scope_and_variant_is_right(void **state) {
     };
     enum { PASSES = 3, CHECKS = PASSES * COUNT(networks) };
     outcome outcomes[CHECKS] = {0};
-#pragma omp parallel for schedule(dynamic) if (!simulated()) /* compiling and the reference take nearly all the time */
+#pragma omp parallel for schedule(dynamic) if (!simulated()) /* compiling and the reference take nearly all the time   \
+                                                              */
     for (int i = 0; i < CHECKS; i++)
         if (i % PASSES || !simulated()) check(&networks[i / PASSES], KILN_RNN_FORWARD + i % PASSES, &outcomes[i]);
     int reached = 0;

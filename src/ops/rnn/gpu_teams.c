@@ -103,11 +103,13 @@ static double product_cycles(const rnn_teams *t) {
     return work + chain + spilled + 30 * crowd;
 }
 
+/* A direct wave stores half sectors, which tells once a cell stores more than its h. */
 static double cell_cycles(const rnn_problem *p, const rnn_teams *t) {
-    double cells = (double)(t->slice * t->units), accesses = rnn_is_forward(p) ? p->gates + 1 : 2 * p->gates + 2;
+    int saves = p->pass == RNN_INFERENCE ? 0 : p->saved_gates + (p->gates > 1);
+    double cells = (double)(t->slice * t->units), accesses = p->gates + 1 + saves;
     double each = ceil((t->direct ? threads_of(t) : fmin(threads_of(t), cells)) / 128) * items_of(t);
-    double sharing = t->direct ? 0 : 76 + 8.5 * each * t->waves_k * sums_of(p);
-    return 200 + sharing + accesses * (11 * each + 0.09 * cells);
+    double layout = t->direct ? 0.3 * saves * cells : 76 + 8.5 * each * t->waves_k * sums_of(p);
+    return 200 + layout + accesses * (11 * each + 0.09 * cells);
 }
 
 /* A block of a cluster gets only 10 bytes a cycle, and fewer if they come in half chunks. L2 gives far more. */
