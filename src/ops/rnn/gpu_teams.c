@@ -97,28 +97,28 @@ static bool shape_slice(const rnn_problem *p, rnn_teams *t) {
 
 static double product_cycles(const rnn_teams *t) {
     double waves = t->waves_m * t->waves_k, crowd = ceil(waves / 4);
-    double work = crowd * t->chunks * bands_of(t) * (7 + t->tiles * (t->split ? 41 : t->by_fma ? 8.5 : 8.2));
-    double chain = t->by_fma ? 0 : 18.0 * t->chunks * (t->split ? 2.0 : 1.0 / t->chains);
-    double spilled = 6.3 * (t->chunks - t->held) * t->tiles * waves;
-    return work + chain + spilled + 30 * crowd;
+    double work = crowd * t->tiles * t->chunks * bands_of(t) * (t->split ? 44 : 8.6);
+    double chain = t->by_fma ? 0 : 22.7 * t->chunks * (t->split ? 2.0 : 1.0 / t->chains);
+    double vector = (t->scope == RNN_GRID ? 0.62 : 0.37) * waves * t->chunks * (double)t->slice;
+    double spilled = 6 * waves * (t->chunks - t->held) * t->tiles;
+    double sums = t->direct ? 0 : 69 + 3.4 * waves * t->tiles * bands_of(t);
+    return work + chain + vector + spilled + sums + 38 * crowd;
 }
 
 /* A direct wave stores half sectors, which tells once a cell stores more than its h. */
 static double cell_cycles(const rnn_problem *p, const rnn_teams *t) {
     int saves = p->pass == RNN_INFERENCE ? 0 : p->saved_gates + (p->gates > 1);
-    double cells = (double)(t->slice * t->units), accesses = p->gates + 1 + saves;
+    double cells = (double)(t->slice * t->units);
     double each = ceil((t->direct ? threads_of(t) : fmin(threads_of(t), cells)) / 128) * items_of(t);
-    double layout = t->direct ? 0.3 * saves * cells : 76 + 8.5 * each * t->waves_k * sums_of(p);
-    return 200 + layout + accesses * (11 * each + 0.09 * cells);
+    double layout = t->direct ? 0.23 * saves * cells : 2.4 * each * t->waves_k * sums_of(p);
+    return 143 + layout + 19.3 * each * (p->gates + 1) + 0.047 * cells * (p->gates + 1 + saves);
 }
 
-/* A block of a cluster gets only 10 bytes a cycle, and fewer if they come in half chunks. L2 gives far more. */
+/* A block of a cluster gets only 9 bytes a cycle, and fewer if they come in half chunks. L2 gives far more. */
 static double exchange_cycles(const rnn_problem *p, const rnn_teams *t) {
     double slice = (double)t->slice, bytes = sent_bytes(p, t);
-    if (t->scope == RNN_CLUSTER) return 215 + (t->blocks - 1) * slice * (bytes / 10 + (bytes < 64 ? 4.5 : 0));
-    if (t->scope == RNN_BLOCK) return 0;
-    double reading = 280 * (double)ceil_div(t->chunks, t->ahead) + 0.33 * t->waves_m * t->waves_k * t->chunks * slice;
-    return 860 + 5.5 * t->blocks + 0.085 * slice * bytes + reading;
+    if (t->scope == RNN_CLUSTER) return 246 + (t->blocks - 1) * slice * (bytes / 9 + (bytes < 64 ? 7.8 : 0));
+    return t->scope == RNN_GRID ? 1120 + 0.4 * t->blocks * slice + 190 * (double)ceil_div(t->chunks, t->ahead) : 0;
 }
 
 static double layer_seconds(const rnn_problem *p, const rnn_teams *t) {
