@@ -16,7 +16,7 @@ from kiln import _core
 from kiln._shapes import dense
 from kiln.torch import _layers
 from kiln.torch._operation import empty
-from suite import Case, Row, Work
+from suite import Case, Route, Row, Work
 
 Axes = tuple[int, ...]
 REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
@@ -176,8 +176,14 @@ def average_pooling_backward(x: Tensor, setting: Axes) -> Work:
         backward = getattr(torch.ops.aten, f"avg_pool{x.dim() - 2}d_backward")
         return backward(dy, x, settings["window"], settings["stride"], settings["pad"], False, True, None)
 
+    def channels_first(x: Tensor, dy: Tensor) -> Any:
+        """With padding, the CUDA kernel for channels-last gives wrong gradients in PyTorch 2.11."""
+        return peer(x.contiguous(), dy.contiguous())
+
     (dy,) = _layers.pool(x, **settings)
-    return Work([x, dy], partial(_layers.pool_backward, **settings), peer, [peer], bytes=x.nbytes + dy.nbytes)
+    peers: list[Route] = [peer] if x.is_contiguous() else [peer, channels_first]
+    mine = partial(_layers.pool_backward, **settings)
+    return Work([x, dy], mine, channels_first, peers, bytes=x.nbytes + dy.nbytes)
 
 
 def lrn(backward: bool, x: Tensor, setting: Axes) -> Work:
