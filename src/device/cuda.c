@@ -315,7 +315,7 @@ static kiln_status cuda_count_resident(const kernel *k, launch_shape shape, i64 
     kiln_status status = shape.cluster > 1 ? CUDA(cuOccupancyMaxActiveClusters, &count, k->function, &config)
                                            : CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, k->function,
                                                   shape.threads, config.shared_bytes);
-    *blocks = (i64)count * (shape.cluster > 1 ? shape.cluster : k->device->units);
+    *blocks = (i64)count * (shape.cluster > 1 ? shape.cluster : attribute(k->device->state, DEVICE_MULTIPROCESSORS));
     return leave(status);
 }
 
