@@ -230,9 +230,10 @@ static void hopper_takes_dropout_and_sinks(void **state) {
     verify_hopper(d);
 }
 
+/* The widest values that leave the backward pass registers for all of these. */
 static void hopper_takes_bias_mask_softcap_and_scales(void **state) {
     (void)state;
-    kiln_attention d = attention_of((sizes){KILN_BF16, 2, 2, 1, 200, 150, 96, 160}, false);
+    kiln_attention d = attention_of((sizes){KILN_BF16, 2, 2, 1, 200, 150, 96, 144}, false);
     d.bias = KILN_DENSE(KILN_F16, 1, 2, 200, 150), d.mask = KILN_DENSE(KILN_BOOL, 2, 1, 1, 150);
     d.softcap = 2, d.flags = KILN_ATTENTION_SCALED;
     verify_hopper(d);
@@ -394,7 +395,6 @@ int main(int argc, char **argv) {
         cmocka_unit_test(hopper_takes_dropout_and_sinks),
         cmocka_unit_test(hopper_takes_bias_mask_softcap_and_scales),
         cmocka_unit_test(hopper_compiles_wide_values_with_one_squad),
-
         cmocka_unit_test(decoding_reads_pages_of_any_size),
         cmocka_unit_test(hopper_reads_pages),
         cmocka_unit_test(fp8_error_does_not_grow_with_the_keys),
