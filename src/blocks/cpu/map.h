@@ -18,8 +18,8 @@ void FN(map_run_made)(const problem *p, const walk *w, const call *c, patch_sour
 void FN(map_patch)(const walk *w, const patch *p, int out, const call *c, map_formula *formula, const void *context,
                    const float *const *in);
 
-/* The next patch of a dense tensor is on its way while this one is worked on. */
-INLINE void prefetch_ahead(const float *at) { prefetch_address((uintptr_t)at + sizeof(patch_buffer)); }
+/* Half a page ahead in a dense tensor. With a whole page or more, Zen 4 takes up to a third longer. */
+INLINE void prefetch_ahead(const float *at) { prefetch_address((uintptr_t)at + 2048); }
 
 typedef vec vector_formula(const void *context, const vec *in);
 
