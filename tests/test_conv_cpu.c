@@ -178,8 +178,9 @@ static void assert_same_when_stretched(kiln_conv dense, int axis) {
 
     plan_list list = {0};
     add_plans(&list, &far, 2);
-    int out = as_conv(list.plans[0]->problem)->output;
+    assert_true(list.count > 0);
     for (int j = 0; j < list.count; j++) {
+        int out = as_conv(list.plans[j]->problem)->output;
         execute(list.plans[j], got);
         for (i64 i = 0; i < tensor_elements(far_forms[out]); i++) {
             float *element = got[out] + tensor_offset(far_forms[out], i);

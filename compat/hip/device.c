@@ -39,6 +39,7 @@ hipError_t hipInit(unsigned flags) {
 }
 
 hipError_t device_numbered(int id, hip_device *device) {
+    *device = (hip_device){0};
     TRY(hipInit(0));
     if (id < 0 || id >= device_count)
         return failure(hipErrorInvalidDevice, "there is no device %d among the %d", id, device_count);

@@ -30,10 +30,12 @@ add_test(NAME miopen_exports
          COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF} -DLIBRARY=$<TARGET_FILE:MIOpen>
                  -DHEADERS=${PROJECT_SOURCE_DIR}/compat/miopen/include -P ${CMAKE_CURRENT_SOURCE_DIR}/exports.cmake)
 
+if(KILN_SANITIZE)
+    set(outside_flags -fsanitize=${KILN_SANITIZE})
+endif()
 add_test(NAME miopen_outside
          COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DLIBDIR=${CMAKE_INSTALL_LIBDIR}
-                 -DFLAGS=$<$<BOOL:${KILN_SANITIZE}>:-fsanitize=${KILN_SANITIZE}>
-                 -P ${CMAKE_CURRENT_SOURCE_DIR}/outside.cmake)
+                 -DFLAGS=${outside_flags} -P ${CMAKE_CURRENT_SOURCE_DIR}/outside.cmake)
 set_tests_properties(miopen_outside PROPERTIES ENVIRONMENT KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
 
 add_dependencies(test_miopen_commands kiln_cli)

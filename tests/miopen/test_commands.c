@@ -40,7 +40,10 @@ static void assert_replays(const char *printed) {
     char problem[512], command[1024], replayed[4096] = {0};
     const char *plan = strstr(printed, "planned ");
     const char *planned = plan ? strstr(plan, " for ") : NULL, *line = strstr(printed, "MIOpenDriver");
-    assert_true(planned && line);
+    if (!planned || !line) {
+        fail_msg("no plan or no command in \"%s\"", printed);
+        return;
+    }
     const char *flags = strstr(planned, " flags="), *end = strchr(planned, '\n');
     snprintf(problem, sizeof problem, "%.*s\n", (int)((flags && flags < end ? flags : end) - planned), planned);
     snprintf(command, sizeof command,

@@ -131,7 +131,7 @@ static void lay_space_backward(lowering *l, conv_product *product) {
         if (a->x > stride && a->x % stride) check_space(l, &l->x);
         product->phases[d - 1] = phases_of(a, stride, stride / common);
         double moved = (double)(a->pad + reach + 2 * stride + a->taps);
-        l->g->wide |= moved * (double)(1 + llabs(spatial_stride(&l->y, d))) > NARROW_INDEX_LIMIT / 64;
+        l->g->wide |= moved * (double)(1 + llabs(spatial_stride(&l->y, d))) > NARROW_INDEX_LIMIT / 64.0;
     }
 }
 
