@@ -4,6 +4,7 @@
 #include "ops/conv/conv.h"
 #include "support/testing.h"
 
+#include <assert.h>
 #include <math.h>
 #include <omp.h>
 #include <stdlib.h>
@@ -68,6 +69,7 @@ static void add_plans(plan_list *list, const kiln_conv *conv, int threads) {
             list->workspace_bytes = (size_t)max_of((i64)list->workspace_bytes, (i64)choices[i].workspace_bytes);
         }
     }
+    assert(list->plans[0]);
 }
 
 static void destroy_plans(const plan_list *list) {
@@ -178,9 +180,8 @@ static void assert_same_when_stretched(kiln_conv dense, int axis) {
 
     plan_list list = {0};
     add_plans(&list, &far, 2);
-    assert_true(list.count > 0);
+    int out = as_conv(list.plans[0]->problem)->output;
     for (int j = 0; j < list.count; j++) {
-        int out = as_conv(list.plans[j]->problem)->output;
         execute(list.plans[j], got);
         for (i64 i = 0; i < tensor_elements(far_forms[out]); i++) {
             float *element = got[out] + tensor_offset(far_forms[out], i);
