@@ -64,11 +64,12 @@ lint: test-tools
 	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON $(WITH_PYTHON)
 	$(PYTHON) tools/tidy.py $(BUILD)
 
-# Tests labelled "kernels" only compile or simulate GPU code, which the sanitizers do not see.
+# Tests labelled "kernels" only compile or simulate GPU code, which the sanitizers do not see. Some others ask for
+# more memory than there is.
 sanitize: test-tools
 	$(CONFIGURE) -B $(BUILD)/sanitize -DKILN_TESTS=ON -DKILN_SANITIZE=address,undefined
 	cmake --build $(BUILD)/sanitize -j $(JOBS)
-	$(CTEST) $(BUILD)/sanitize --label-exclude kernels
+	ASAN_OPTIONS=allocator_may_return_null=1 $(CTEST) $(BUILD)/sanitize --label-exclude kernels
 
 clean:
 	rm -rf $(BUILD)

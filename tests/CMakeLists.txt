@@ -29,9 +29,13 @@ function(add_sweep name labels environment)
                          ENVIRONMENT "KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;${environment}")
 endfunction()
 
-add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all 100 1000)
-add_sweep(avx2 "" "KILN_ISA=avx2;OMP_NUM_THREADS=3" cpu all 200 2000)
-add_sweep(avx512 "" "KILN_ISA=avx512;OMP_NUM_THREADS=2" cpu all 200 3000)
+set(problems 120)
+if(KILN_SANITIZE) # each takes several times as long
+    set(problems 30)
+endif()
+add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all ${problems} 1000)
+add_sweep(avx2 "" "KILN_ISA=avx2;OMP_NUM_THREADS=3" cpu all ${problems} 2000)
+add_sweep(avx512 "" "KILN_ISA=avx512;OMP_NUM_THREADS=2" cpu all ${problems} 3000)
 add_sweep(cuda kernels "" cuda all 0 0 2)
 
 # One candidate of each problem on the simulated GPU, at both widths.

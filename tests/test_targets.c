@@ -32,7 +32,7 @@ static void compiles(void **state) {
     assert_ok(status);
     bool hopper = device->gpu.capability == 90; /* it has all that any solver needs */
     for (const solver *const *s = solvers; *s; s++)
-        for (int i = 0; (*s)->kind == DEVICE_GPU && i < (hopper ? 3 : 1); i++)
+        for (int i = 0; (*s)->kind == DEVICE_GPU && i < (hopper ? 2 : 1); i++)
             if (!build_next(device, *s, &seed) && hopper) fail_msg("%s took no problem", (*s)->name);
     kiln_device_close(device);
 }

@@ -26,7 +26,11 @@
 /* For functions whose constant arguments must fold away. */
 #define INLINE static inline __attribute__((always_inline))
 /* Before a loop of constant length over an array that should live in registers. */
+#ifdef __SANITIZE_ADDRESS__ /* whose checks keep it in memory anyway */
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #if defined(__AVX512BW__)
 #include "blocks/cpu/vec_avx512.h"
