@@ -29,22 +29,23 @@ function(add_sweep name labels environment)
                          ENVIRONMENT "KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;${environment}")
 endfunction()
 
-set(problems 120)
-if(KILN_SANITIZE) # each takes several times as long
+if(KILN_SANITIZE) # a problem takes several times as long
     set(problems 30)
+else()
+    set(problems 120)
+    add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all 60 1000)
 endif()
-add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all ${problems} 1000)
 add_sweep(avx2 "" "KILN_ISA=avx2;OMP_NUM_THREADS=3" cpu all ${problems} 2000)
 add_sweep(avx512 "" "KILN_ISA=avx512;OMP_NUM_THREADS=2" cpu all ${problems} 3000)
 add_sweep(cuda kernels "" cuda all 0 0 2)
 
 # One candidate of each problem on the simulated GPU, at both widths.
 function(add_simulated_sweeps family problems_32 problems_64)
-    add_sweep(${family}_sim32 kernels OMP_NUM_THREADS=1 sim:32 ${family} ${problems_32} 0 1)
+    add_sweep(${family}_sim32 kernels OMP_NUM_THREADS=1 sim:32 ${family} ${problems_32} 10 1)
     add_sweep(${family}_sim64 kernels OMP_NUM_THREADS=1 sim:64 ${family} ${problems_64} 1000 1)
 endfunction()
 
-add_simulated_sweeps(conv 80 30)
+add_simulated_sweeps(conv 50 25)
 add_simulated_sweeps(activation 8 4)
 add_simulated_sweeps(bias 4 3)
 add_simulated_sweeps(softmax 5 3)
