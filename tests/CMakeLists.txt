@@ -23,6 +23,9 @@ endforeach()
 add_executable(sweep sweep.c)
 target_link_libraries(sweep PRIVATE test_support)
 
+add_executable(planning ${PROJECT_SOURCE_DIR}/bench/planning.c)
+target_link_libraries(planning PRIVATE test_support)
+
 function(add_sweep name labels environment)
     add_test(NAME sweep_${name} COMMAND sweep ${ARGN})
     set_tests_properties(sweep_${name} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77
