@@ -9,6 +9,9 @@
 typedef enum { DEVICE_CPU = 1, DEVICE_GPU = 2 } device_kind;
 typedef enum { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_COUNT } cpu_isa;
 
+/* What tile.cuh multiplies on: plain FMA, NVIDIA's mma.sync, or one of AMD's units, whose fragments all differ. */
+typedef enum { MATRIX_NONE, MATRIX_MMA, MATRIX_MFMA, MATRIX_WMMA_GFX11, MATRIX_WMMA_GFX12 } matrix_kind;
+
 typedef struct kernel kernel;
 typedef struct runtime runtime;
 
@@ -71,10 +74,10 @@ struct kiln_device {
         int capability;      /* NVIDIA's, as 90 for Hopper; 0 for any other GPU */
         int cluster;         /* the most blocks in a cluster; 0 if it has no clusters */
         bool cooperative;    /* it takes cooperative launches */
-        bool matrix_unit;    /* tile.cuh multiplies on one, rather than by plain FMA */
         double matrix_flops; /* rough rates for cost models: f16 products through tile.cuh, */
         double vector_flops; /* plain f32 arithmetic, */
         double memory_rate;  /* and bytes a second from memory */
+        matrix_kind matrix_unit;
         bool can_compile;
         const char *prelude; /* the text that every kernel starts with */
         pthread_mutex_t lock;

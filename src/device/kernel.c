@@ -89,9 +89,18 @@ static kiln_status load_or_compile(kernel *k, const char *path, const text *sour
     return status;
 }
 
+/* NVIDIA's prelude asks its compiler what the GPU has. Any other is told, since its matrix unit may be set aside. */
+static void append_prelude(const kiln_device *device, text *out) {
+    static const char *const units[] = {"NONE", "MMA", "MFMA", "WMMA_GFX11", "WMMA_GFX12"};
+    if (!device->gpu.capability)
+        text_printf(out, "#define WAVE %d\n#define UNIT_%s 1\n", device->gpu.wave, units[device->gpu.matrix_unit]);
+    text_printf(out, "%s", device->gpu.prelude);
+}
+
 static kiln_status build(kernel *k, const char *path, const char *prefix) {
     source s = {0};
-    text_printf(&s.text, "%s\n%s", k->device->gpu.prelude, prefix);
+    append_prelude(k->device, &s.text);
+    text_printf(&s.text, "\n%s", prefix);
     kiln_status status = include(&s, path, strlen(path));
     if (!status) status = s.text.failed ? out_of_memory("a kernel's source") : load_or_compile(k, path, &s.text);
     text_free(&s.text);

@@ -58,7 +58,7 @@ void nvrtc_attach(kiln_device *device, int capability) {
     device->gpu.capability = capability;
     device->gpu.wave = 32;
     device->gpu.cluster = capability == 90 || capability == 100 ? 16 : capability > 90 ? 8 : 0;
-    device->gpu.matrix_unit = capability >= 80;
+    device->gpu.matrix_unit = capability >= 80 ? MATRIX_MMA : MATRIX_NONE;
     device->gpu.prelude = embedded_text("blocks/gpu/nvidia.cuh");
 }
 

@@ -1,6 +1,5 @@
 #include "support/devices.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static backend simulator;
@@ -12,5 +11,5 @@ kiln_status test_device_open(const char *name, kiln_device **device) {
     static const char prefix[] = "sim:";
     if (!name || strncmp(name, prefix, strlen(prefix)) != 0) return kiln_device_open(name, device);
     pthread_once(&once, make_simulator);
-    return device_open(&simulator, (int)strtol(name + strlen(prefix), NULL, 10), device);
+    return device_open(&simulator, simulator_index(name + strlen(prefix)), device);
 }

@@ -1,7 +1,7 @@
 /* The threads of a simulated GPU, as fibers on one host thread. Shared with the simulated kernels' prelude. */
 #pragma once
 
-enum { SIM_EXCHANGE_WORDS = 24, SIM_MOST_TOGETHER = 8 };
+enum { SIM_EXCHANGE_WORDS = 32, SIM_MOST_TOGETHER = 8 };
 
 typedef union {
     unsigned word[SIM_EXCHANGE_WORDS];

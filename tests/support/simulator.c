@@ -16,25 +16,38 @@
 
 enum { SHARED_GUARD = 1024, MOST_SHARED = 227 << 10, LONGEST_FILE = 16 << 20 };
 
-/* The index is the wave's width. There are few units, so that small problems are split as large ones would be. */
-static kiln_status simulator_open(kiln_device *device, int wave) {
-    if (wave != 32 && wave != 64) return bad_argument("a simulated GPU has 32 or 64 lanes, not %d", wave);
+static const struct {
+    const char *name;
+    int wave;
+    matrix_kind unit;
+} models[] = {{"32", 32, MATRIX_MMA},           {"64", 64, MATRIX_MFMA},    {"gfx11", 32, MATRIX_WMMA_GFX11},
+              {"gfx12", 32, MATRIX_WMMA_GFX12}, {"fma32", 32, MATRIX_NONE}, {"fma64", 64, MATRIX_NONE}};
+
+int simulator_index(const char *model) {
+    for (int i = 0; i < COUNT(models); i++)
+        if (!strcmp(models[i].name, model)) return i;
+    return -1;
+}
+
+/* There are few units, so that small problems are split as large ones would be. */
+static kiln_status simulator_open(kiln_device *device, int index) {
+    if (index < 0) return bad_argument("the simulated GPUs are sim:32, 64, gfx11, gfx12, fma32 and fma64");
+    bool nvidia = models[index].unit == MATRIX_MMA;
     text *prelude = device->state = calloc(1, sizeof *prelude);
     if (!prelude) return out_of_memory("a device");
-    text_printf(prelude, "#define WAVE %d\n", wave);
     if (!store_read(TESTS_DIR, "support", "simulator.cuh", LONGEST_FILE, prelude))
         return failure(KILN_NO_DEVICE, "cannot read the simulator's prelude in " TESTS_DIR);
     device->kind = DEVICE_GPU;
-    snprintf(device->name, sizeof device->name, "sim:%d", wave);
+    snprintf(device->name, sizeof device->name, "sim:%s", models[index].name);
     snprintf(device->model, sizeof device->model, "simulated GPU");
-    snprintf(device->isa, sizeof device->isa, "sim%d", wave);
+    snprintf(device->isa, sizeof device->isa, "sim%s", models[index].name);
     snprintf(device->compiler, sizeof device->compiler, "c++");
     device->units = SIM_MOST_TOGETHER;
-    device->gpu.cluster = wave == 32 ? 4 : 0;
-    device->gpu.cooperative = true;
-    device->gpu.wave = wave;
-    device->gpu.matrix_unit = wave == 32;
-    device->gpu.shared_bytes = wave == 32 ? MOST_SHARED : 64 << 10;
+    device->gpu.cluster = nvidia ? 4 : 0;
+    device->gpu.cooperative = nvidia;
+    device->gpu.wave = models[index].wave;
+    device->gpu.matrix_unit = models[index].unit;
+    device->gpu.shared_bytes = nvidia ? MOST_SHARED : 64 << 10;
     device->gpu.matrix_flops = 4e11, device->gpu.vector_flops = 5e10, device->gpu.memory_rate = 2e9;
     device->gpu.can_compile = true;
     device->gpu.prelude = prelude->chars;

@@ -1,5 +1,6 @@
-/* The simulated GPU's prelude: what src/blocks/gpu/nvidia.cuh defines, for the host's C++ compiler. WAVE is already
- * defined. At 32 lanes it has NVIDIA's matrix unit, with fragments laid out as the PTX manual gives them. */
+/* The simulated GPU's prelude: what nvidia.cuh and amd.cuh in src/blocks/gpu define, for the host's C++ compiler. WAVE
+ * and one UNIT_ macro are already defined. Each matrix unit lays its fragments out as its vendor's manual gives them.
+ */
 #include "core/number.h"
 #include "support/fibers.h"
 
@@ -20,7 +21,7 @@ float tanhf(float), erff(float), erfcf(float), floorf(float), copysignf(float, f
 double rint(double), sqrt(double), fmin(double, double), fmax(double, double);
 }
 
-#define MATRIX_UNIT (WAVE == 32)
+#define MATRIX_UNIT UNIT_MMA
 #define KERNEL(name, args_type, threads, blocks) extern "C" void name(const args_type &args)
 #define DEVICE static inline
 #define UNROLL
@@ -118,6 +119,17 @@ DEVICE void mailbox_send(int rank, void *to, const u32 *words, u64 *box) {
 }
 
 #if MATRIX_UNIT
+#define F32_OPERAND_BITS 0xffffe000
+#else
+#define F32_OPERAND_BITS 0xffffffff
+#endif
+
+DEVICE float operand_of(u32 word, int i, f16) { return f16_to_f32((u16)(word >> 16 * i)); }
+DEVICE float operand_of(u32 word, int i, bf16) { return bf16_to_f32((u16)(word >> 16 * i)); }
+DEVICE float operand_of(u32 word, int, f32) { return f32_from_bits(word & F32_OPERAND_BITS); }
+DEVICE float operand_of(u32 word, int i, i8) { return (i8)(word >> 8 * i); }
+
+#if MATRIX_UNIT
 DEVICE void load_matrices(u32 *r, const void *row, bool transposed) {
     if ((size_t)row % 16) __builtin_trap();
     sim->my_slot()->pointer = row;
@@ -129,11 +141,6 @@ DEVICE void load_matrices(u32 *r, const void *row, bool transposed) {
                           : *(const u32 *)((const u16 *)rows[across].pointer + along);
     sim->exchange(); /* on the real unit no lane moves on before all have read */
 }
-
-DEVICE float operand_of(u32 word, int i, f16) { return f16_to_f32((u16)(word >> 16 * i)); }
-DEVICE float operand_of(u32 word, int i, bf16) { return bf16_to_f32((u16)(word >> 16 * i)); }
-DEVICE float operand_of(u32 word, int, f32) { return f32_from_bits(word & 0xffffe000); }
-DEVICE float operand_of(u32 word, int i, i8) { return (i8)(word >> 8 * i); }
 
 /* Lane 4 r + t holds word t of row r in each quarter. A's quarters go down the rows first. */
 template <typename sum, typename type> DEVICE void mma_16x8(sum *c, const u32 *a, u32 b0, u32 b1, type) {
@@ -150,5 +157,56 @@ template <typename sum, typename type> DEVICE void mma_16x8(sum *c, const u32 *a
                 total += (double)row[t].number[i / 2 * 2 * n + k] * column[t].number[4 * n + k];
         c[i] = (sum)(c[i] + total);
     }
+}
+#endif
+
+#if UNIT_MFMA || UNIT_WMMA_GFX11 || UNIT_WMMA_GFX12
+/* In all of AMD's 16 x 16 products, lane l has a part of row l % 16 of A, the same part of column l % 16 of B, and a
+ * part of that column of the result. The lane's group, l / 16, says which. This is the row of its v-th result. */
+DEVICE int result_row(int group, int v) {
+#if UNIT_MFMA
+    return 4 * group + v;
+#elif UNIT_WMMA_GFX11
+    return 2 * v + group;
+#else
+    return 8 * group + v;
+#endif
+}
+
+/* One instruction, whose operands take `words` registers each. On gfx11 both halves of a wave must bring the same
+ * operands, so there a lane reads A from the other half and B from its own. */
+template <typename sum, typename type>
+DEVICE void amd_instruction(sum *c, const u32 *a, const u32 *b, int words, type) {
+    const int each = 4 / sizeof(type), n = words * each, groups = WAVE / 16;
+    const int group = sim->thread % WAVE / 16, column = sim->thread % 16;
+    float *mine = sim->my_slot()->number;
+    for (int e = 0; e < n; e++)
+        mine[e] = operand_of(a[e / each], e % each, type()), mine[n + e] = operand_of(b[e / each], e % each, type());
+    const sim_slot *lanes = sim->exchange();
+    for (int v = 0; v < 256 / WAVE; v++) {
+        const int row = result_row(group, v);
+        double total = 0;
+#if UNIT_WMMA_GFX11
+        for (int e = 0; e < n; e++)
+            total += (double)lanes[16 * !group + row].number[e] * lanes[16 * group + column].number[n + e];
+#else
+        for (int g = 0; g < groups; g++)
+            for (int e = 0; e < n; e++)
+                total += (double)lanes[16 * g + row].number[e] * lanes[16 * g + column].number[n + e];
+#endif
+        c[v] = (sum)(c[v] + total);
+    }
+}
+
+template <typename sum, typename type> DEVICE void mma_16x16(sum *c, const u32 *a, const u32 *b, type) {
+#if UNIT_MFMA
+    const int words = 2, instructions = sizeof(type) == 4 ? 2 : 1;
+#elif UNIT_WMMA_GFX11
+    const int words = 8, instructions = sizeof(type) == 1 ? 2 : 1;
+#else
+    const int words = 4, instructions = sizeof(type) == 1 ? 2 : 1;
+#endif
+    for (int at = 0; at < words; at += words / instructions)
+        amd_instruction(c, a + at, b + at, words / instructions, type());
 }
 #endif

@@ -26,14 +26,34 @@ typedef float sum_type;
 
 #define SUM_SIZE (256 / WAVE)
 #define SUM_RUN 2
-#define SUM_ROWS (64 / WAVE) /* how many different rows a lane holds */
 
 struct frag_sum {
     sum_type v[SUM_SIZE];
 };
 
+#if UNIT_MFMA || ((UNIT_WMMA_GFX11 || UNIT_WMMA_GFX12) && elem_bytes < 4)
+#define AMD_FRAGMENTS 1
+#endif
+
+/* A lane holds SUM_COLS columns of each of SUM_ROWS rows, in stretches of SUM_STRETCH neighbours. ROW_LANES lanes share
+ * a row, and their numbers are ROW_LANE_STEP apart. */
+#define SUM_COLS (SUM_SIZE / SUM_ROWS)
+#define ROW_LANES (16 / SUM_COLS)
+#if AMD_FRAGMENTS
+#define SUM_ROWS 1
+#define SUM_STRETCH SUM_COLS
+#define ROW_LANE_STEP 16
+DEVICE int row_lane() { return lane_id() / 16; }
+DEVICE int sum_row(int) { return lane_id() % 16; }
+DEVICE int sum_col(int i) { return row_lane() * SUM_COLS + i; }
+#else
+#define SUM_ROWS (64 / WAVE)
+#define SUM_STRETCH 2
+#define ROW_LANE_STEP 1
+DEVICE int row_lane() { return lane_id() % 4; }
 DEVICE int sum_row(int i) { return lane_id() / 4 + i / 2 % SUM_ROWS * 8; }
-DEVICE int sum_col(int i) { return lane_id() % 4 * 2 + i % 2 + i / (2 * SUM_ROWS) * 8; }
+DEVICE int sum_col(int i) { return row_lane() * 2 + i % 2 + i / (2 * SUM_ROWS) * 8; }
+#endif
 
 /* The 16-byte chunks of a row change places by this mask, so that one chunk from each of 8 rows meets all banks. */
 DEVICE u32 tile_swizzle(int cols, u32 row) {
@@ -50,6 +70,8 @@ DEVICE elem *tile_at(const elem *tile, int cols, int row, int col, int rows_on =
 
 #if MATRIX_UNIT
 #include "blocks/gpu/tile_mma.cuh"
+#elif AMD_FRAGMENTS
+#include "blocks/gpu/tile_amd.cuh"
 #else
 #include "blocks/gpu/tile_fma.cuh"
 #endif

@@ -1,22 +1,26 @@
 /* More of the tile vocabulary, for kernels that work along the rows of their sums and multiply them again.
- * ROW_LANES neighbouring lanes share a row. Each holds 4 columns of each of its SUM_ROWS rows in a frag_sum.
+ * ROW_LANES lanes share a row, and row_lane() tells them apart. Each holds SUM_COLS columns of each of its SUM_ROWS
+ * rows in a frag_sum.
  * All lanes of a wave make these calls together. */
 #pragma once
 
 #include "blocks/gpu/any_type.cuh"
 #include "blocks/gpu/tile.cuh"
 
-#define ROW_LANES 4
-
 /* Where this lane keeps column c of its row r, and the reverse. */
 DEVICE int sum_index(int r, int c) { return c / 2 * 2 * SUM_ROWS + 2 * r + c % 2; }
 DEVICE int sum_own_row(int i) { return i / 2 % SUM_ROWS; }
 DEVICE int sum_own_col(int i) { return i % 2 + i / (2 * SUM_ROWS) * 2; }
 
-/* Of up to 8 sums side by side: bit 4 n + c says whether this lane's column c of sum n lies before column `end`. */
+/* Of sums side by side, whose columns in this lane count on from one to the next: how far column c lies from column 0.
+ */
+DEVICE int sum_col_offset(int c) { return c / SUM_STRETCH * SUM_STRETCH * ROW_LANES + c % SUM_STRETCH; }
+
+/* Likewise: bit c says whether this lane's column c lies before column `end`. */
 DEVICE u32 sum_cols_before(int end) {
-    u32 ahead = MIN(MAX(end - sum_col(0), 0), 128);
-    return (u32)((1ull << (ahead / 8 * 2 + MIN(ahead % 8, 2))) - 1);
+    const u32 period = SUM_STRETCH * ROW_LANES;
+    u32 ahead = MIN(MAX(end - sum_col(0), 0), 32 * ROW_LANES);
+    return (u32)((1ull << (ahead / period * SUM_STRETCH + MIN(ahead % period, SUM_STRETCH))) - 1);
 }
 
 DEVICE void clear_sums(frag_sum *sums, int count) {
@@ -25,13 +29,15 @@ DEVICE void clear_sums(frag_sum *sums, int count) {
 }
 
 DEVICE float row_max(float x) {
-    x = fmaxf(x, wave_read_xor(x, 1));
-    return fmaxf(x, wave_read_xor(x, 2));
+    UNROLL
+    for (int mask = 1; mask < ROW_LANES; mask *= 2) x = fmaxf(x, wave_read_xor(x, mask * ROW_LANE_STEP));
+    return x;
 }
 
 DEVICE float row_sum(float x) {
-    x += wave_read_xor(x, 1);
-    return x + wave_read_xor(x, 2);
+    UNROLL
+    for (int mask = 1; mask < ROW_LANES; mask *= 2) x += wave_read_xor(x, mask * ROW_LANE_STEP);
+    return x;
 }
 
 /* The bits of an element in this lane's row r. The column's run of 8 is a constant; its place there need not be. */
@@ -45,7 +51,9 @@ DEVICE u32 read_in_row(const frag_sum &sum, int r, int eight, int col) {
 /* The FRAG_K columns from k on, as the left side of another product. */
 DEVICE frag_a sum_as_a(const frag_sum &sum, int k) {
     frag_a a;
-#if MATRIX_UNIT && elem_bytes == 2
+#if AMD_FRAGMENTS
+    a = amd_sum_as_a(sum, k);
+#elif MATRIX_UNIT && elem_bytes == 2
     UNROLL
     for (int i = 0; i < 4; i++) a.r[i] = round_pair(sum.v[2 * i], sum.v[2 * i + 1], elem());
 #elif MATRIX_UNIT
@@ -86,7 +94,7 @@ struct row_target {
 
 /* Stores this lane's row r of `count` sums that lie side by side. */
 DEVICE void store_row(row_target to, const frag_sum *sums, int count, int r) {
-    int wide = to.run >= 8 && bytes_of(to.type) == 2 ? count / 2 * 2 : 0;
+    int wide = SUM_STRETCH == 2 && to.run >= 8 && bytes_of(to.type) == 2 ? count / 2 * 2 : 0;
     UNROLL
     for (int n = 0; n < wide; n += 2) {
         u32 words[4];
@@ -96,13 +104,14 @@ DEVICE void store_row(row_target to, const frag_sum *sums, int count, int r) {
             words[j] = to.type == TYPE_F16 ? pack(pair, 0, 2, f16()) : pack(pair, 0, 2, bf16());
         }
         transpose_in_row(words);
-        int col = 16 * n + lane_id() % ROW_LANES * 8;
+        int col = 16 * n + row_lane() * 8;
         if (col < to.size) store_words((u16 *)to.data + col, words, 16);
     }
-    int run = MIN(to.run, SUM_RUN);
+    int run = MIN(to.run, SUM_STRETCH);
     UNROLL
-    for (int c = 4 * wide; c < 4 * count; c += run) {
-        int i = sum_index(r, c % 4), col = c / 4 * 16 + sum_col(i);
-        if (col < to.size) store_numbers(to.data, run > 1 ? col : col * to.stride, sums[c / 4].v + i, run, to.type);
+    for (int c = SUM_COLS * wide; c < SUM_COLS * count; c += run) {
+        int i = sum_index(r, c % SUM_COLS), col = c / SUM_COLS * 16 + sum_col(i);
+        if (col < to.size)
+            store_numbers(to.data, run > 1 ? col : col * to.stride, sums[c / SUM_COLS].v + i, run, to.type);
     }
 }

@@ -29,7 +29,7 @@ DEVICE backward_state backward_state_of(const attention_args &args) {
 DEVICE void find_own_numbers(const attention_args &args, backward_state &state, const work &w, const own_rows &rows) {
     UNROLL
     for (int r = 0; r < (OWN_KEYS ? 0 : SUM_ROWS); r++)
-        state.own[r] = numbers_of(args, rows.at[r], rows.at[r].row < w.s.queries, ROW_LANES);
+        state.own[r] = numbers_of(args, rows.at[r], rows.at[r].row < w.s.queries, ROW_LANES, ROW_LANE_STEP);
 }
 
 /* Leaves them for the later passes, if there is a workspace. The last tile fills all of a head's padding. */
@@ -37,7 +37,7 @@ DEVICE void keep_own_numbers(const attention_args &args, const backward_state &s
                              const own_rows &rows) {
     int padded = (int)args.padded_queries,
         end = w.first + ROWS < args.rule.queries ? MIN(w.first + ROWS, padded) : padded;
-    if (w.split || lane_id() % ROW_LANES) return;
+    if (w.split || row_lane()) return;
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
         row_numbers numbers = state.own[r];
@@ -47,9 +47,9 @@ DEVICE void keep_own_numbers(const attention_args &args, const backward_state &s
     }
 }
 
-/* Those of a lane's four columns of a fragment, if the columns are queries. */
+/* Those of a lane's columns of a fragment, if the columns are queries. */
 struct column_numbers {
-    row_numbers at[4];
+    row_numbers at[SUM_COLS];
 };
 
 /* `staged` has the tile's, if shared memory had room for them. */
@@ -57,7 +57,7 @@ DEVICE column_numbers numbers_of_columns(const attention_args &args, const work 
                                          const row_numbers *staged, int n) {
     column_numbers columns = {};
     UNROLL
-    for (int c = 0; c < (OWN_KEYS ? 4 : 0); c++) {
+    for (int c = 0; c < (OWN_KEYS ? SUM_COLS : 0); c++) {
         int col = 16 * n + sum_col(sum_index(0, c));
         float pair[4];
         if (OWN_STAGES) load_f32(pair, (const float *)(staged + col - c % 2), 4);

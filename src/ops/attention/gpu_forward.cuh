@@ -31,7 +31,8 @@ DEVICE void move_bases(const frag_sum *s, float gain, running &so_far, frag_sum 
     for (int r = 0; r < SUM_ROWS; r++) {
         float tops[2] = {so_far.top[r], so_far.top[r]}; /* two chains, for the latency */
         UNROLL
-        for (int c = 0; c < 4 * SCORE_FRAGS; c++) tops[c % 2] = fmaxf(tops[c % 2], s[c / 4].v[sum_index(r, c % 4)]);
+        for (int c = 0; c < SUM_COLS * SCORE_FRAGS; c++)
+            tops[c % 2] = fmaxf(tops[c % 2], s[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)]);
         so_far.top[r] = row_max(fmaxf(tops[0], tops[1]));
         float top = so_far.top[r] * (PLAIN ? gain : 1), base = so_far.base[r];
         so_far.base[r] = top > base + SLACK ? top : base;
@@ -66,7 +67,7 @@ DEVICE void store_part(const parts_args &parts, int part, place query, float top
                        output out, int r, bool exists) {
     const i64 *stride = parts.top_stride;
     i64 row = part * stride[0] + query.batch * stride[1] + query.head * stride[2] + query.row;
-    if (exists && !out.first && lane_id() % ROW_LANES == 0) parts.top[row] = top, parts.sum[row] = sum;
+    if (exists && !out.first && row_lane() == 0) parts.top[row] = top, parts.sum[row] = sum;
     int size = exists && top != -INFINITE ? VALUE - out.first : 0;
     store_row(row_target{(float *)parts.o + row * parts.o_stride[3] + out.first, 1, size, TYPE_F32, 2}, o, out.count,
               r);
@@ -82,7 +83,7 @@ DEVICE void finish_rows(const attention_args &args, const work &w, const own_row
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) {
         place query = rows.at[r];
-        bool exists = query.row < args.rule.queries, leads = !first && lane_id() % ROW_LANES == 0;
+        bool exists = query.row < args.rule.queries, leads = !first && row_lane() == 0;
         float exact_top = so_far.top[r] * (PLAIN ? score_gain(args) : 1), base = so_far.base[r];
         bool valid = query.row < w.s.queries, empty = !valid || base == -INFINITE;
         float to_top = EXACT_TOP && !empty ? exp_of_difference(base, exact_top) : 1;

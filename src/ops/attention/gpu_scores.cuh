@@ -138,12 +138,13 @@ DEVICE bool is_clear(const own_rows &rows, place tile) {
 
 /* Bit c is set if the lane's row r sees its column c of a tile, as far as positions go. */
 DEVICE u32 columns_in_sight(const own_rows &rows, int r, place tile) {
+    static_assert(SUM_COLS * SCORE_FRAGS <= 32, "a lane has more columns than a word has bits");
     return sum_cols_before(rows.high[r] - tile.row) & ~sum_cols_before(rows.low[r] - tile.row);
 }
 
 /* A lane's part of a tile of the mask or the bias, as it was read: a word for each column, or for each pair. */
 struct score_words {
-    u32 at[SUM_ROWS][4 * SCORE_FRAGS];
+    u32 at[SUM_ROWS][SUM_COLS * SCORE_FRAGS];
 };
 
 struct mask_and_bias {
@@ -165,7 +166,8 @@ DEVICE score_words read_score_words(const attention_args &args, int index, int r
             (const char *)args.data[index] + (offset_of(args, index, query) + key.row * key_stride) * bytes;
         u32 in_sight = clear ? ~0u : columns_in_sight(rows, r, tile);
         UNROLL
-        for (int c = 0; c < 4 * SCORE_FRAGS; c += 2, from += 8 * step) {
+        for (int c = 0; c < SUM_COLS * SCORE_FRAGS;
+             from += (sum_col_offset(c + 2) - sum_col_offset(c)) * step, c += 2) {
             if (read_in_pairs(run) && in_sight & 3u << c) load_words(words.at[r] + c, from, 2 * bytes);
             if (!read_in_pairs(run) && in_sight & 1u << c) load_words(words.at[r] + c, from, bytes);
             if (!read_in_pairs(run) && in_sight & 2u << c) load_words(words.at[r] + c + 1, from + step, bytes);
@@ -189,10 +191,10 @@ DEVICE mask_and_bias read_mask_and_bias(const attention_args &args, const own_ro
 
 DEVICE void apply_mask_and_bias(frag_sum *s, const mask_and_bias &read) {
     UNROLL
-    for (int i = 0; i < SUM_ROWS * 4 * SCORE_FRAGS; i++) {
+    for (int i = 0; i < SUM_ROWS * SUM_COLS * SCORE_FRAGS; i++) {
         int r = i % SUM_ROWS, c = i / SUM_ROWS;
         int in_mask = read_in_pairs(MASK_RUN) ? c % 2 : 0, in_bias = read_in_pairs(BIAS_RUN) ? c % 2 : 0;
-        float &z = s[c / 4].v[sum_index(r, c % 4)];
+        float &z = s[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)];
         float bias = BIAS_TYPE ? unpack_number(read.bias.at[r] + c - in_bias, in_bias, BIAS_TYPE) : 0;
         bool shown = (!MASKED || read.mask.at[r][c - in_mask] & 0xff << 8 * in_mask) && bias != -INFINITE;
         z = !shown ? -INFINITE : BIAS_TYPE ? z + bias : z;
@@ -204,8 +206,8 @@ DEVICE void hide_scores(frag_sum *s, const own_rows &rows, place tile) {
     for (int r = 0; r < SUM_ROWS; r++) {
         u32 in_sight = columns_in_sight(rows, r, tile);
         UNROLL
-        for (int c = 0; c < 4 * SCORE_FRAGS; c++) {
-            float &z = s[c / 4].v[sum_index(r, c % 4)];
+        for (int c = 0; c < SUM_COLS * SCORE_FRAGS; c++) {
+            float &z = s[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)];
             z = in_sight & 1u << c ? z : -INFINITE;
         }
     }
@@ -255,7 +257,7 @@ DEVICE u32 kept_in(const attention_args &args, dropout_rule rule, const work &w,
 
 DEVICE void scale_row(frag_sum *sums, int count, int r, float gain) {
     UNROLL
-    for (int c = 0; c < 4 * count; c++) sums[c / 4].v[sum_index(r, c % 4)] *= gain;
+    for (int c = 0; c < SUM_COLS * count; c++) sums[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)] *= gain;
 }
 
 struct output {
@@ -273,7 +275,7 @@ DEVICE void finish_sums(frag_sum *sums, int count, int r, float gain) {
     scale_row(sums, count, r, gain);
     if (gain != 0) return;
     UNROLL
-    for (int c = 0; c < 4 * count; c++) sums[c / 4].v[sum_index(r, c % 4)] = 0;
+    for (int c = 0; c < SUM_COLS * count; c++) sums[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)] = 0;
 }
 
 /* Stores sums times each row's gain. */
@@ -284,7 +286,8 @@ DEVICE void store_output(const attention_args &args, output out, frag_sum *sums,
     for (int r = 0; r < SUM_ROWS; r++) {
         finish_sums(sums, out.count, r, gains[r]);
         UNROLL
-        for (int c = 0; c < 4 * out.count; c++) raise_amax(amax, sums[c / 4].v[sum_index(r, c % 4)]);
+        for (int c = 0; c < SUM_COLS * out.count; c++)
+            raise_amax(amax, sums[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)]);
         scale_row(sums, out.count, r, factor(args, out.scale));
         i64 stride = column_stride(args, out.index, OUT_RUN);
         i64 offset = offset_of(args, out.index, rows.at[r]) + out.first * stride;

@@ -22,7 +22,7 @@ static launch_shape shape_of(const rnn_teams *t, i64 teams) {
 }
 
 static const char *reason_against(const rnn_problem *p) {
-    if (!p->base.device->gpu.matrix_unit || p->base.device->gpu.wave != 32) return "it needs NVIDIA's matrix unit";
+    if (p->base.device->gpu.matrix_unit != MATRIX_MMA) return "it needs NVIDIA's matrix unit";
     if (p->projects) return "it takes no projection";
     return p->pass == RNN_BACKWARD_WEIGHTS || !p->batch ? "there is no recurrence" : NULL;
 }

@@ -1,0 +1,75 @@
+/* Fragments on AMD's matrix units, MFMA and WMMA. See tile.cuh.
+ * The units give a lane a part of one column of their result. So they are handed b first and a second, which makes that
+ * a part of one row of a b^T, and a sum is then laid out much as the next product wants its left side. */
+#pragma once
+
+#define FRAG_K (32 / elem_bytes)
+/* The lanes of a row each hold a stretch of it, but on gfx11 each holds it all. */
+#if UNIT_WMMA_GFX11
+#define FRAG_WORDS 8
+#else
+#define FRAG_WORDS (8 / ROW_LANES)
+#endif
+
+struct frag_a {
+    u32 r[FRAG_WORDS];
+};
+typedef frag_a frag_b;
+
+/* This lane's stretch of row `first + row`. */
+DEVICE frag_a load_stretch(const elem *tile, int cols, int first, int row, int k, bool transposed) {
+    const int each = 4 / elem_bytes, start = row_lane() * FRAG_WORDS % 8 * each;
+    frag_a f = {};
+    if (transposed) {
+        UNROLL
+        for (int i = 0; i < FRAG_WORDS * each; i++) {
+            u32 bits;
+            load_words(&bits, tile_at(tile, cols, start + i, first + row, k), elem_bytes);
+            f.r[i / each] |= bits << i % each * 8 * elem_bytes;
+        }
+    } else {
+        UNROLL
+        for (int i = 0; i < FRAG_WORDS; i += 4)
+            load_words(f.r + i, tile_at(tile, cols, row, k + start + i * each, first), 4 * MIN(FRAG_WORDS, 4));
+    }
+    return f;
+}
+
+DEVICE frag_a load_a(const elem *tile, int cols, int row, int k, bool transposed) {
+    return load_stretch(tile, cols, row, lane_id() % 16, k, transposed);
+}
+
+DEVICE frag_b load_b(const elem *tile, int cols, int row, int k, bool transposed) {
+    int mine = lane_id() % 16;
+#if UNIT_WMMA_GFX11 /* It deals results to the halves of a wave in turns, which this order of the rows undoes. */
+    mine = mine % 2 * 8 + mine / 2;
+#endif
+    return load_stretch(tile, cols, row, mine, k, transposed);
+}
+
+DEVICE void multiply_add(frag_sum &sum, const frag_a &a, const frag_b &b) { mma_16x16(sum.v, b.r, a.r, elem()); }
+
+#if elem_bytes > 1
+/* For sum_as_a in tile_rows.cuh. */
+DEVICE frag_a amd_sum_as_a(const frag_sum &sum, int k) {
+    frag_a a;
+#if elem_bytes == 4
+    int holder = sum_row(0) + 16 * (k / 4 + row_lane() / 2);
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        u32 low = wave_read(f32_bits(sum.v[i]), holder), high = wave_read(f32_bits(sum.v[2 + i]), holder);
+        a.r[i] = row_lane() % 2 ? high : low;
+    }
+#else
+    UNROLL
+    for (int i = 0; i < SUM_SIZE / 2; i++) {
+        u32 mine = a.r[i] = round_pair(sum.v[2 * i], sum.v[2 * i + 1], elem());
+#if UNIT_WMMA_GFX11
+        u32 theirs = wave_read_xor(mine, 16);
+        a.r[i] = row_lane() ? theirs : mine, a.r[4 + i] = row_lane() ? mine : theirs;
+#endif
+    }
+#endif
+    return a;
+}
+#endif
