@@ -1,35 +1,13 @@
 /* Streams, events and pinned memory of an NVIDIA GPU. */
 #include "device/cuda.h"
+#include "device/cuda_api.h"
 #include "device/library.h"
 #include "device/runtime.h"
 
-#define CUDA_FUNCTIONS(FUNCTION)                                                                                       \
-    FUNCTION(cuDeviceGetCount, int *)                                                                                  \
-    FUNCTION(cuCtxSynchronize, void)                                                                                   \
-    FUNCTION(cuCtxGetStreamPriorityRange, int *, int *)                                                                \
-    FUNCTION(cuMemGetInfo_v2, size_t *, size_t *)                                                                      \
-    FUNCTION(cuMemHostAlloc, void **, size_t, unsigned)                                                                \
-    FUNCTION(cuMemFreeHost, void *)                                                                                    \
-    FUNCTION(cuMemsetD8Async, void *, unsigned char, size_t, void *)                                                   \
-    FUNCTION(cuStreamCreateWithPriority, void **, unsigned, int)                                                       \
-    FUNCTION(cuStreamDestroy_v2, void *)                                                                               \
-    FUNCTION(cuStreamQuery, void *)                                                                                    \
-    FUNCTION(cuStreamWaitEvent, void *, void *, unsigned)                                                              \
-    FUNCTION(cuLaunchHostFunc, void *, void (*)(void *), void *)                                                       \
-    FUNCTION(cuEventCreate, void **, unsigned)                                                                         \
-    FUNCTION(cuEventDestroy_v2, void *)                                                                                \
-    FUNCTION(cuEventRecord, void *, void *)                                                                            \
-    FUNCTION(cuEventQuery, void *)                                                                                     \
-    FUNCTION(cuEventSynchronize, void *)                                                                               \
-    FUNCTION(cuEventElapsedTime, float *, void *, void *)
-
-enum { ERROR_INVALID_HANDLE = 400, ERROR_NOT_READY = 600 };
-enum { HOST_PORTABLE = 1, HOST_MAPPED = 2, STREAM_NON_BLOCKING = 1 };
-
-static struct { CUDA_FUNCTIONS(DECLARE_FUNCTION) } cuda;
+static struct { CUDA_RUNTIME_FUNCTIONS(DECLARE_FUNCTION) } cuda;
 
 const char *cuda_runtime_bind(void *library) {
-    return library_bind(library, (const char *[]){CUDA_FUNCTIONS(NAME_FUNCTION) NULL}, &cuda);
+    return library_bind(library, (const char *[]){CUDA_RUNTIME_FUNCTIONS(NAME_FUNCTION) NULL}, &cuda);
 }
 
 /* One call of the driver in the context of `device`. */
