@@ -1,7 +1,8 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS *.isa.c)
+file(GLOB_RECURSE dots_sources CONFIGURE_DEPENDS *.dots.c)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cu *.cuh *_args.h *_inline.h)
-list(FILTER sources EXCLUDE REGEX "\\.isa\\.c$")
+list(FILTER sources EXCLUDE REGEX "\\.(isa|dots)\\.c$")
 
 list(JOIN kernel_sources "|" joined)
 add_custom_command(OUTPUT embedded.c DEPENDS ${kernel_sources} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake VERBATIM
@@ -21,7 +22,10 @@ set(objects $<TARGET_OBJECTS:kiln_common>)
 set(isas portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(APPEND isas avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    list(APPEND isas neon)
 endif()
+set(neon_flags -DWITH_NEON)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 # On x86, GCC does not otherwise interleave the vectors that a long formula takes side by side.
@@ -34,6 +38,15 @@ foreach(isa IN LISTS isas)
     target_link_libraries(kiln_${isa} PRIVATE kiln_settings)
     list(APPEND objects $<TARGET_OBJECTS:kiln_${isa}>)
 endforeach()
+
+# Each *.dots.c file is compiled once, for AVX-512 with its products of narrow numbers: see blocks/cpu/dots.h.
+if(avx512 IN_LIST isas)
+    add_library(kiln_dots OBJECT ${dots_sources})
+    target_compile_definitions(kiln_dots PRIVATE ISA=avx512)
+    target_compile_options(kiln_dots PRIVATE ${avx512_flags} -mavx512vnni -mavx512bf16 -mamx-tile -mamx-bf16 -mamx-int8)
+    target_link_libraries(kiln_dots PRIVATE kiln_settings)
+    list(APPEND objects $<TARGET_OBJECTS:kiln_dots>)
+endif()
 
 add_library(kiln SHARED ${objects})
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

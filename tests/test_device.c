@@ -86,7 +86,9 @@ static void kiln_isa_caps_and_never_raises(void **state) {
     setenv("KILN_ISA", "portable", 1);
     assert_string_equal(facts_of("cpu").isa, "portable");
     setenv("KILN_ISA", "avx2", 1);
-    assert_string_equal(facts_of("cpu").isa, strcmp(best.isa, "portable") ? "avx2" : "portable");
+    assert_string_equal(facts_of("cpu").isa, strcmp(best.isa, "avx512") ? best.isa : "avx2");
+    setenv("KILN_ISA", "neon", 1);
+    assert_string_equal(facts_of("cpu").isa, strcmp(best.isa, "neon") ? "portable" : "neon");
     setenv("KILN_ISA", "avx512", 1);
     assert_string_equal(facts_of("cpu").isa, best.isa);
     setenv("KILN_ISA", "mmx", 1);

@@ -7,7 +7,15 @@
 #include <stdatomic.h>
 
 typedef enum { DEVICE_CPU = 1, DEVICE_GPU = 2 } device_kind;
+#if defined(__x86_64__)
 typedef enum { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_COUNT } cpu_isa;
+#elif defined(__aarch64__)
+typedef enum { ISA_PORTABLE, ISA_NEON, ISA_COUNT } cpu_isa;
+#else
+typedef enum { ISA_PORTABLE, ISA_COUNT } cpu_isa;
+#endif
+/* What AVX-512 may bring for products of narrow numbers. Each includes those before it. */
+typedef enum { DOTS_NONE, DOTS_VNNI, DOTS_BF16, DOTS_AMX } cpu_dots;
 
 /* What tile.cuh multiplies on: plain FMA, NVIDIA's mma.sync, or one of AMD's units, whose fragments all differ. */
 typedef enum { MATRIX_NONE, MATRIX_MMA, MATRIX_MFMA, MATRIX_WMMA_GFX11, MATRIX_WMMA_GFX12 } matrix_kind;
@@ -65,6 +73,7 @@ struct kiln_device {
 
     struct {
         cpu_isa isa;
+        cpu_dots dots;
         i64 l1_bytes, l2_bytes; /* of one core */
     } cpu;
 

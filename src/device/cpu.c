@@ -1,5 +1,6 @@
 /* The CPU as a device. */
 #include "device/backends.h"
+#include "device/cpu_isa.h"
 #include "device/runtime.h"
 
 #include <omp.h>
@@ -7,53 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
 
 enum { ALIGNMENT = 128 };
 
-static const char *const isa_names[ISA_COUNT] = {"portable", "avx2", "avx512"};
-
-#ifdef __x86_64__
-static cpu_isa best_isa(void) {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return ISA_PORTABLE;
-    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    return wide ? ISA_AVX512 : ISA_AVX2;
-}
-
-static void read_model(char *model, size_t capacity) {
-    u32 words[13] = {0};
-    for (u32 *w = words, leaf = 0x80000002; w < words + 12; w += 4, leaf++) __get_cpuid(leaf, w, w + 1, w + 2, w + 3);
-    char *brand = (char *)words;
-    for (size_t end = strlen(brand); end && brand[end - 1] == ' ';) brand[--end] = 0;
-    snprintf(model, capacity, "%s", *brand ? brand + strspn(brand, " ") : "x86-64");
-}
-#else
-static cpu_isa best_isa(void) { return ISA_PORTABLE; }
-static void read_model(char *model, size_t capacity) { snprintf(model, capacity, "CPU"); }
-#endif
-
-static kiln_status choose_isa(cpu_isa *isa) {
-    *isa = best_isa();
-    const char *cap = getenv("KILN_ISA");
-    if (!cap || !*cap) return KILN_OK;
-    for (int i = 0; i < ISA_COUNT; i++) {
-        if (strcmp(cap, isa_names[i]) != 0) continue;
-        *isa = (cpu_isa)min_of(*isa, i);
-        return KILN_OK;
-    }
-    return bad_argument("KILN_ISA is \"%.100s\"; it may be portable, avx2 or avx512", cap);
-}
-
 static kiln_status cpu_open(kiln_device *device, int index) {
     if (index) return failure(KILN_NO_DEVICE, "there is no cpu:%d; all cores together are the device cpu", index);
-    TRY(choose_isa(&device->cpu.isa));
+    TRY(cpu_identify(device));
     device->kind = DEVICE_CPU;
     snprintf(device->name, sizeof device->name, "cpu");
-    snprintf(device->isa, sizeof device->isa, "%s", isa_names[device->cpu.isa]);
-    read_model(device->model, sizeof device->model);
     device->memory_bytes = (u64)sysconf(_SC_PHYS_PAGES) * (u64)sysconf(_SC_PAGESIZE);
     device->cpu.l1_bytes = max_of(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
     device->cpu.l2_bytes = max_of(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10);

@@ -67,6 +67,8 @@ typedef struct {
 ISA_DECLARE(const box_kernels, box_kernels);
 
 #ifdef ISA
+/* Lists the axes that have more than one element from the tensor's densest up, merged. Gives -1 for an empty box. */
+int FN(box_simplify)(const box *b, box_axis *axes);
 void FN(box_load)(float *buffer, const void *tensor, const box *b);
 void FN(box_add)(float *buffer, const void *tensor, const box *b, float scale);
 void FN(box_store)(const float *buffer, void *tensor, const box *b);

@@ -152,8 +152,7 @@ INLINE void move_planes(mover m, const route *r, i64 offset) {
     }
 }
 
-/* Lists the axes that have more than one element from the tensor's densest up, merged. Gives -1 for an empty box. */
-static int simplify(const box *b, box_axis *axes) {
+int FN(box_simplify)(const box *b, box_axis *axes) {
     int count = 0, merged = 0;
     for (const box_axis *a = b->axis; a < b->axis + b->rank; a++) {
         if (a->size <= 0) return -1;
@@ -181,7 +180,7 @@ static box_axis take_axis(route *r, int at) {
 
 /* False for an empty box. */
 static bool find_route(const box *b, direction d, route *r) {
-    r->outer_rank = simplify(b, r->outer);
+    r->outer_rank = FN(box_simplify)(b, r->outer);
     if (r->outer_rank < 0) return false;
     int densest = 0;
     for (int i = 1; i < r->outer_rank; i++)
@@ -235,7 +234,7 @@ static void expect(lookahead *l, const void *tensor, const box *b) {
         a->buffer = a->tensor = llabs(a->tensor) * run;
     }
     box_axis axes[BOX_AXES];
-    int rank = simplify(&in_bytes, axes), inner = 0;
+    int rank = FN(box_simplify)(&in_bytes, axes), inner = 0;
     for (; inner < rank && axes[inner].tensor < run + LINE_BYTES; inner++)
         run += (axes[inner].size - 1) * axes[inner].tensor;
     box_axis rows = inner < rank ? axes[inner++] : (box_axis){1};

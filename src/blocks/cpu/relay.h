@@ -43,8 +43,10 @@ static inline bool relay_take(relay_leg *leg, i64 round) {
 }
 
 static inline void relay_pause(void) {
-#ifdef __x86_64__
+#if defined(__x86_64__)
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb"); /* it waits about as long as x86's pause, where "yield" does not wait at all */
 #endif
 }
 

@@ -36,6 +36,8 @@
 #include "blocks/cpu/vec_avx512.h"
 #elif defined(__AVX2__)
 #include "blocks/cpu/vec_avx2.h"
+#elif defined(WITH_NEON)
+#include "blocks/cpu/vec_neon.h"
 #else
 #include "blocks/cpu/vec_portable.h"
 #endif

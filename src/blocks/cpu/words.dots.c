@@ -1,0 +1,176 @@
+/* Copying a box of bf16 or i8 into the words that dots.h multiplies.
+ * Tile:  a vector of words along the axis on which the tensor is densest; a square of them if the buffer's is another.
+ * Flow:  where the terms of a word are neighbours it is loaded whole, and otherwise it is joined from a row for each.
+ * Why:   nothing is widened to f32 on the way, so a shuffle moves two or four elements at once.
+ * Needs: only plain AVX-512, since machines without AVX-512-BF16 pack i8 here. */
+#include "blocks/cpu/dots.h"
+
+#include "blocks/cpu/vec.h"
+#include "core/tensor.h"
+
+/* How a vector of words is read: whole, from rows whose elements are 1 or 2 apart, or not at all. */
+typedef enum { WHOLE, JOINED, JOINED_EVENS, ONE_BY_ONE } reading;
+
+typedef struct {
+    reading reading;
+    i64 bytes, terms, term_stride; /* of an element; and those that each word has */
+    box_axis along, across, outer[BOX_AXES];
+    int outer_rank;
+} route;
+
+INLINE uvec read_row(reading how, i64 bytes, const char *from, i64 n) {
+    if (bytes == 1) return (uvec)ivec_load_i8_n((const i8 *)from, n) & 0xff;
+    if (how == JOINED) return hvec_widen(hvec_load_n((const u16 *)from, n));
+    return (uvec)_mm512_maskz_loadu_epi16(0x55555555u >> (32 - 2 * min_of(n, LANES)), from);
+}
+
+INLINE vec read_words(const route *r, reading how, i64 bytes, const char *from, i64 n) {
+    if (how == WHOLE) return vec_load_n((const float *)from, n);
+    uvec words = read_row(how, bytes, from, n);
+    UNROLL
+    for (int t = 1; t < 4 / bytes; t++)
+        if (t < r->terms) words |= read_row(how, bytes, from + t * r->term_stride * bytes, n) << (8 * bytes * t);
+    return (vec)words;
+}
+
+INLINE void pack_rows(route r, reading how, i64 bytes, float *to, const char *from) {
+    for (i64 row = 0; row < r.across.size; row++, to += r.across.buffer, from += r.across.tensor * bytes) {
+        i64 i = 0;
+        for (; i + LANES <= r.along.size; i += LANES)
+            vec_store(to + i, read_words(&r, how, bytes, from + i * r.along.tensor * bytes, LANES));
+        i64 left = r.along.size - i;
+        if (left) vec_store_n(to + i, read_words(&r, how, bytes, from + i * r.along.tensor * bytes, left), left);
+    }
+}
+
+INLINE void pack_square(const route *r, reading how, i64 bytes, float *to, const char *from, i64 along, i64 across) {
+    vec v[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i++, from += r->across.tensor * bytes)
+        v[i] = i < across ? read_words(r, how, bytes, from, along) : vec_zero();
+    vec_transpose(v);
+    UNROLL
+    for (int i = 0; i < LANES; i++, to += r->along.buffer)
+        if (i < along) vec_store_n(to, v[i], across);
+}
+
+INLINE void pack_squares(route r, reading how, i64 bytes, float *to, const char *from) {
+    for (i64 j = 0; j < r.across.size; j += LANES) {
+        for (i64 i = 0; i < r.along.size; i += LANES) {
+            const char *corner = from + (i * r.along.tensor + j * r.across.tensor) * bytes;
+            float *place = to + i * r.along.buffer + j;
+            if (j + LANES <= r.across.size) pack_square(&r, how, bytes, place, corner, r.along.size - i, LANES);
+            else pack_square(&r, how, bytes, place, corner, r.along.size - i, r.across.size - j);
+        }
+    }
+}
+
+INLINE void pack_singly(route r, i64 bytes, float *to, const char *from) {
+    for (i64 j = 0; j < r.across.size; j++, to += r.across.buffer, from += r.across.tensor * bytes) {
+        for (i64 i = 0; i < r.along.size; i++) {
+            u32 word = 0;
+            UNROLL
+            for (int t = 0; t < 4 / bytes; t++) {
+                const char *term = from + (i * r.along.tensor + t * r.term_stride) * bytes;
+                if (t < r.terms) word |= (u32)(bytes == 1 ? *(const u8 *)term : *(const u16 *)term) << (8 * bytes * t);
+            }
+            memcpy((char *)(to + i * r.along.buffer), &word, sizeof word);
+        }
+    }
+}
+
+INLINE void pack_vectors(const route *r, reading how, i64 bytes, float *to, const char *from) {
+    if (r->along.buffer == 1) pack_rows(*r, how, bytes, to, from);
+    else pack_squares(*r, how, bytes, to, from);
+}
+
+static void pack_plane(const route *r, float *to, const char *from) {
+    if (r->bytes == 1) {
+        if (r->reading == WHOLE) pack_vectors(r, WHOLE, 1, to, from);
+        else if (r->reading == JOINED) pack_vectors(r, JOINED, 1, to, from);
+        else pack_singly(*r, 1, to, from);
+    } else if (r->reading == WHOLE) pack_vectors(r, WHOLE, 2, to, from);
+    else if (r->reading == JOINED) pack_vectors(r, JOINED, 2, to, from);
+    else if (r->reading == JOINED_EVENS) pack_vectors(r, JOINED_EVENS, 2, to, from);
+    else pack_singly(*r, 2, to, from);
+}
+
+static void follow(const route *r, float *to, const char *from) {
+    for (i64 index[BOX_AXES] = {0};;) {
+        pack_plane(r, to, from);
+        int i = 0;
+        for (; i < r->outer_rank && ++index[i] == r->outer[i].size; i++) {
+            index[i] = 0;
+            to -= (r->outer[i].size - 1) * r->outer[i].buffer;
+            from -= (r->outer[i].size - 1) * r->outer[i].tensor * r->bytes;
+        }
+        if (i == r->outer_rank) return;
+        to += r->outer[i].buffer;
+        from += r->outer[i].tensor * r->bytes;
+    }
+}
+
+/* ---- Finding the route ---- */
+
+static box_axis take_axis(route *r, int at) {
+    if (!r->outer_rank) return (box_axis){1, 1, 1};
+    box_axis taken = r->outer[at];
+    r->outer_rank--;
+    for (int i = at; i < r->outer_rank; i++) r->outer[i] = r->outer[i + 1];
+    return taken;
+}
+
+static reading reading_along(const route *r, box_axis a) {
+    if (r->term_stride == 1 && r->terms * r->bytes == 4 && a.tensor == r->terms) return WHOLE;
+    return a.tensor == 1 ? JOINED : a.tensor == 2 && r->bytes == 2 ? JOINED_EVENS : ONE_BY_ONE;
+}
+
+/* The cycles for each word, if vectors are read along one axis and the buffer is dense along another, or the same. */
+static double word_cycles(const route *r, int along, int dense) {
+    const double singly = 1.5 + 0.7 * (double)r->terms;
+    box_axis a = r->outer[along], d = r->outer[dense];
+    reading how = reading_along(r, a);
+    if (how == ONE_BY_ONE || d.buffer != 1) return singly + 8 / (double)a.size;
+    double vectors = (double)ceil_div(a.size, LANES) / (double)a.size,
+           loading = how == WHOLE ? 1.5 : (double)r->terms + 1;
+    if (along == dense) return vectors * loading + 2 / (double)a.size;
+    return vectors * (loading + 80 * (double)ceil_div(d.size, LANES) / (double)d.size);
+}
+
+/* For the words of the box that have so many terms. Gives an estimate of the cycles, or 0 if there are none. */
+static double find_route(box b, i64 words, i64 terms, route *r) {
+    *r = (route){.bytes = type_bytes(b.type), .terms = terms, .term_stride = b.axis[0].tensor};
+    b.axis[0].size = words, b.axis[0].tensor *= terms_in_word(b.type);
+    r->outer_rank = FN(box_simplify)(&b, r->outer);
+    if (r->outer_rank < 0) return 0;
+    int dense = 0, along = 0;
+    double count = 1;
+    for (int i = 0; i < r->outer_rank; i++) {
+        count *= (double)r->outer[i].size;
+        if (r->outer[i].buffer == 1) dense = i;
+    }
+    double least = r->outer_rank ? word_cycles(r, 0, dense) : 1;
+    for (int i = 1; i < r->outer_rank; i++)
+        if (word_cycles(r, i, dense) < least) least = word_cycles(r, along = i, dense);
+    bool vectors = r->outer_rank && r->outer[dense].buffer == 1;
+    r->along = take_axis(r, along);
+    r->reading = vectors ? reading_along(r, r->along) : ONE_BY_ONE;
+    r->across = take_axis(r, r->reading == ONE_BY_ONE || along == dense ? 0 : dense - (dense > along));
+    return 150 + count * (least + 15 / (double)(r->along.size * r->across.size));
+}
+
+void words_pack(void *words, const void *tensor, const box *b) {
+    box_axis terms = b->axis[0];
+    i64 each = terms_in_word(b->type), whole = terms.size / each, bytes = type_bytes(b->type);
+    route r;
+    if (whole && find_route(*b, whole, each, &r)) follow(&r, words, (const char *)tensor + b->offset * bytes);
+    if (terms.size % each && find_route(*b, 1, terms.size % each, &r))
+        follow(&r, (float *)words + whole * terms.buffer,
+               (const char *)tensor + (b->offset + whole * each * terms.tensor) * bytes);
+}
+
+double words_pack_cycles(const box *b) {
+    i64 each = terms_in_word(b->type), size = b->axis[0].size;
+    route r;
+    return find_route(*b, size / each, each, &r) + (size % each ? find_route(*b, 1, size % each, &r) : 0);
+}
