@@ -25,7 +25,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers
 if(KILN_SANITIZE)
     # -Og keeps the build short, and the instrumented code gives GCC false alarms about unset arrays.
     add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -Og
-                        -Wno-maybe-uninitialized)
+                        $<$<C_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
     add_link_options(-fsanitize=${KILN_SANITIZE})
 endif()
 

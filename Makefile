@@ -8,6 +8,8 @@
 #   make test-slow the tests that download real models, and those that build and install packages
 #   make lint      formatting, static analysis and types
 #   make sanitize  the C tests under ASan and UBSan
+#   make fuzz      libFuzzer on each reader of outside input, for FUZZ_SECONDS each
+#   make test-huge every pass around 2^31 and 2^32 elements, on the CPU and on a GPU if there is one
 #
 # All but the first install the Debian packages that they lack, and put Python packages into .venv.
 
@@ -15,10 +17,12 @@ BUILD ?= build
 VENV ?= .venv
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 600
+FUZZERS ?= description calls solution tuning cache driver
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all demo train python test test-slow lint sanitize clean compiler test-tools
+.PHONY: all demo train python test test-slow test-huge lint sanitize fuzz clean compiler test-tools
 
 PYTHON := $(abspath $(VENV))/bin/python
 CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
@@ -55,6 +59,11 @@ test-slow: python
 	@tools/need git alsa-utils python-matplotlib-data
 	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q -m slow
 
+test-huge: test-tools
+	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON
+	$(COMPILE) --target edges
+	$(CTEST) $(BUILD) -j 1 -C huge -L huge --verbose
+
 lint: test-tools
 	@tools/need git clang-format clang-tidy libomp-dev
 	git ls-files -z '*.c' '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
@@ -70,6 +79,12 @@ sanitize: test-tools
 	$(CONFIGURE) -B $(BUILD)/sanitize -DKILN_TESTS=ON -DKILN_SANITIZE=address,undefined
 	cmake --build $(BUILD)/sanitize -j $(JOBS)
 	ASAN_OPTIONS=allocator_may_return_null=1 $(CTEST) $(BUILD)/sanitize --label-exclude kernels
+
+fuzz: test-tools
+	@tools/need clang libclang-rt-dev libomp-dev
+	CC=clang CXX=clang++ $(CONFIGURE) -B $(BUILD)/fuzz -DKILN_TESTS=ON -DKILN_SANITIZE=address,undefined,fuzzer-no-link
+	cmake --build $(BUILD)/fuzz -j $(JOBS) --target $(FUZZERS:%=fuzz_%)
+	for name in $(FUZZERS); do KILN_NVRTC=$(NVRTC) tests/fuzz/run.sh $(BUILD)/fuzz $$name $(FUZZ_SECONDS) || exit; done
 
 clean:
 	rm -rf $(BUILD)

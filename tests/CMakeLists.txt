@@ -80,3 +80,30 @@ if(NOT KILN_SANITIZE)
 endif()
 
 add_subdirectory(miopen)
+add_subdirectory(fuzz)
+
+add_executable(edges edges.c)
+target_link_libraries(edges PRIVATE test_support)
+
+function(add_edges name labels)
+    add_test(NAME edges_${name} COMMAND edges ${ARGN})
+    set_tests_properties(edges_${name} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77
+                         ENVIRONMENT KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+endfunction()
+
+add_edges(far31 "" cpu f32 passes.txt far31)
+add_edges(far32 "" cpu bf16 passes.txt far32)
+
+# Only `ctest -C huge` runs these. A problem that needs more than half of the device's memory is skipped.
+foreach(device cpu cuda)
+    foreach(run passes.txt:65535 passes.txt:65537 passes.txt:far32 passes.txt:below30 passes.txt:below31
+                passes.txt:below32 passes.txt:above32 reported.txt:0)
+        string(REPLACE : ";" arguments ${run})
+        add_test(NAME huge:${device}:${run} CONFIGURATIONS huge COMMAND edges ${device} f16 ${arguments})
+        set_tests_properties(huge:${device}:${run} PROPERTIES LABELS huge SKIP_RETURN_CODE 77)
+    endforeach()
+endforeach()
+
+add_executable(released_abi abi/released.c)
+target_link_libraries(released_abi PRIVATE kiln amdhip64 ${CMAKE_DL_LIBS})
+add_test(NAME released_abi COMMAND released_abi ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

@@ -95,32 +95,12 @@ static void a_size_that_was_never_set_is_refused(void **state) {
     kiln_device_close(device);
 }
 
-/* Programs that are already built depend on these numbers. A struct that grows keeps its last field's place. */
-static void released_layouts_stay_as_they_are(void **state) {
-    (void)state;
-    assert_int_equal(sizeof(kiln_tensor), 136);
-    assert_int_equal(sizeof(kiln_choice), 128);
-    assert_int_equal(sizeof(kiln_function), 16);
-    assert_int_equal(offsetof(kiln_device_info, cache_dir), 48);
-    assert_int_equal(offsetof(kiln_plan_options, choice), 24);
-    assert_int_equal(offsetof(kiln_conv, function), 824);
-    assert_int_equal(offsetof(kiln_conv_args, dw), 112);
-    assert_int_equal(offsetof(kiln_activation, dx), 432);
-    assert_int_equal(offsetof(kiln_activation_args, dx), 64);
-    assert_int_equal(offsetof(kiln_bias, bias), 280);
-    assert_int_equal(offsetof(kiln_bias_args, dbias), 72);
-    assert_int_equal(offsetof(kiln_report, bytes), 40);
-    assert_int_equal(offsetof(kiln_selftest_event, progress), 64);
-    assert_int_equal(offsetof(kiln_selftest_options, context), 40);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shorter_structs_mean_zeros),
         cmocka_unit_test(longer_structs_work_until_they_set_something_new),
         cmocka_unit_test(results_fill_as_much_as_the_caller_has),
         cmocka_unit_test(a_size_that_was_never_set_is_refused),
-        cmocka_unit_test(released_layouts_stay_as_they_are),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,7 @@
 enum { PATTERN_BYTES = 1 << 18, MOST_REPEATS = 32, TIMING_ROUNDS = 3 };
 static const double ROUND_SECONDS = 1e-3, LONG_RUN_SECONDS = 20e-3;
 
-static double trial_value(const problem *p, const operand *o, i64 index, rng *r) {
+double trial_element(const problem *p, const operand *o, i64 index, rng *r) {
     if (o->trial_value) return o->trial_value(p, index, r);
     return type_is_integer(o->tensor.type) ? (double)random_between(r, INT8_MIN, INT8_MAX) : random_real(r);
 }
@@ -22,7 +22,7 @@ static void fill_elements(const problem *p, const operand *o, void *origin, u64 
         rng r = {mix_bits(seed + (u64)first)};
         i64 offset = tensor_offset(t, first);
         for (i64 i = 0; i < length; i++)
-            number_store(t->type, origin, offset + i * stride, trial_value(p, o, first + i, &r));
+            number_store(t->type, origin, offset + i * stride, trial_element(p, o, first + i, &r));
     }
 }
 

@@ -25,6 +25,9 @@ kiln_status trial_open(trial *t, const problem *p, const kiln_plan_options *opti
                        bool guarded);
 void trial_close(trial *t);
 
+/* A value for the `index`-th element of an operand. */
+double trial_element(const problem *p, const operand *o, i64 index, rng *r);
+
 /* Runs the plan once and waits for it. */
 kiln_status trial_run(const trial *t, const kiln_plan *plan);
 kiln_status trial_time(const trial *t, const kiln_plan *plan, double *seconds);

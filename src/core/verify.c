@@ -11,12 +11,6 @@ static const double REFERENCE_FLOPS = 4e8, REFERENCE_RESULTS = 2e6, SAMPLE_SHARE
  * The L2 error alone would miss a single wrong element in a large output. */
 enum { WORST_ELEMENT_FACTOR = 8 };
 
-struct expected {
-    i64 offset;
-    double value;
-    int operand;
-};
-
 static void keep_result(sink *s, int index, i64 offset, double value) {
     verifier *v = (verifier *)s;
     size_t at = atomic_fetch_add(&v->count, 1);
@@ -29,31 +23,44 @@ static bool is_prime(i64 n) {
     return true;
 }
 
+i64 prime_from(i64 n) {
+    while (!is_prime(n)) n++;
+    return n;
+}
+
 static i64 sample_step(double flops, double outputs) {
     if (flops <= REFERENCE_FLOPS && outputs <= REFERENCE_RESULTS) return 1;
     double by_flops = fmin(flops / (SAMPLE_SHARE * REFERENCE_FLOPS), outputs / 64);
     i64 step = (i64)fmax(by_flops, outputs / (SAMPLE_SHARE * REFERENCE_RESULTS));
-    while (!is_prime(step)) step++; /* so that the sample does not keep to one column */
-    return max_of(step, 1);
+    return prime_from(max_of(step, 1)); /* so that the sample does not keep to one column */
+}
+
+static i64 output_elements(const problem *p) {
+    i64 outputs = 0;
+    for (int i = 0; i < p->operand_count; i++)
+        if (p->operands[i].role >= OUTPUT) outputs += tensor_elements(&p->operands[i].tensor);
+    return outputs;
+}
+
+kiln_status verifier_expect(verifier *v, const call *on_host, i64 step) {
+    const problem *p = v->trial.problem;
+    v->sink = (sink){.step = step, .put = keep_result};
+    v->capacity = (size_t)min_of(output_elements(p), 8 * (i64)REFERENCE_RESULTS);
+    if (!v->results) v->results = malloc((v->capacity + 1) * sizeof *v->results);
+    if (!v->results) return out_of_memory("the reference's results");
+    atomic_init(&v->count, 0);
+    if (v->capacity) TRY(p->family->reference(p, on_host, &v->sink));
+    if (v->count > v->capacity) v->count = v->capacity;
+    return KILN_OK;
 }
 
 kiln_status verifier_open(verifier *v, const problem *p, size_t workspace_bytes, u64 seed) {
     v->results = NULL;
     TRY(trial_open(&v->trial, p, NULL, workspace_bytes, seed, true));
     call on_host = v->trial.call;
-    i64 outputs = 0;
-    for (int i = 0; i < p->operand_count; i++) {
+    for (int i = 0; i < p->operand_count; i++)
         if (p->operands[i].role) on_host.data[i] = v->trial.buffers[i].image + v->trial.buffers[i].origin;
-        if (p->operands[i].role >= OUTPUT) outputs += tensor_elements(&p->operands[i].tensor);
-    }
-    v->sink = (sink){.step = sample_step(p->flops, (double)outputs), .put = keep_result};
-    v->capacity = (size_t)min_of(outputs, 8 * (i64)REFERENCE_RESULTS);
-    v->results = malloc((v->capacity + 1) * sizeof *v->results);
-    if (!v->results) return out_of_memory("the reference's results");
-    atomic_init(&v->count, 0);
-    if (outputs) TRY(p->family->reference(p, &on_host, &v->sink));
-    if (v->count > v->capacity) v->count = v->capacity;
-    return KILN_OK;
+    return verifier_expect(v, &on_host, sample_step(p->flops, (double)output_elements(p)));
 }
 
 void verifier_close(verifier *v) {
@@ -69,7 +76,7 @@ static double storable(u32 type, double value) {
     return type_is_integer(type) || fabs(rounded) == type_saturation(type) ? rounded : value;
 }
 
-static kiln_status check_values(const verifier *v, int index, const char *origin, kiln_report *report) {
+kiln_status verifier_compare(const verifier *v, int index, const char *origin, kiln_report *report) {
     const operand *o = &v->trial.problem->operands[index];
     double wrong = 0, norm = 0, count = 0;
     for (int pass = 0; pass < 2; pass++) { /* the second pass knows the root mean square */
@@ -131,8 +138,8 @@ static kiln_status check_plan(const verifier *v, const kiln_plan *plan, char *co
         const operand *o = &p->operands[i];
         const trial_buffer *b = &t->buffers[i];
         if (o->role >= OUTPUT) {
-            TRY(check_values(v, i, got[i] + b->origin, report));
-            if (p->flags & KILN_ALLOW_ANY_ORDER) TRY(check_values(v, i, again[i] + b->origin, report));
+            TRY(verifier_compare(v, i, got[i] + b->origin, report));
+            if (p->flags & KILN_ALLOW_ANY_ORDER) TRY(verifier_compare(v, i, again[i] + b->origin, report));
             else if (memcmp(got[i], again[i], b->bytes) != 0)
                 return failure(KILN_WRONG_RESULT, "%s has other bits on a second run", o->name);
         }

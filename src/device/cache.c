@@ -24,6 +24,7 @@ static bool unwrap(const kiln_device *device, digest name, const text *entry, te
     if (entry->length <= FIRST_LINE_BYTES) return false;
     const char *rest = entry->chars + FIRST_LINE_BYTES;
     size_t length = entry->length - FIRST_LINE_BYTES, compiler = strcspn(rest, "\n");
+    if (rest[compiler] != '\n') return false;
     char expected[FIRST_LINE_BYTES + 1];
     write_first_line(expected, name, rest, length);
     if (memcmp(expected, entry->chars, FIRST_LINE_BYTES) != 0 || compiler + 1 >= length) return false;

@@ -3,6 +3,7 @@ enable_language(CXX)
 
 add_library(miopen_support STATIC support.c layer.c)
 target_include_directories(miopen_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(miopen_support PUBLIC TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(miopen_support PUBLIC MIOpen amdhip64 kiln ${CMOCKA_LIBRARY} Threads::Threads m ${CMAKE_DL_LIBS})
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
