@@ -21,10 +21,16 @@ static void holds_to_few_kernels(const char *pattern) {
 
 static void batch_norm_has_few_kernels(void **state) {
     (void)state;
-    holds_to_few_kernels("batch_norm * last");
+    holds_to_few_kernels("batch_norm *");
+}
+
+static void lstm_has_few_kernels(void **state) {
+    (void)state;
+    holds_to_few_kernels("lstm *");
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(batch_norm_has_few_kernels)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(batch_norm_has_few_kernels),
+                                       cmocka_unit_test(lstm_has_few_kernels)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

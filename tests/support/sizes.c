@@ -74,7 +74,7 @@ const sized_layer sized_layers[] = {
     IN_BOTH_LAYOUTS("conv narrow depthwise 3x3", 3, conv, 8, 144, 144, 3, 2, 144),
     IN_BOTH_LAYOUTS("conv narrow depthwise 7x7", 3, conv, 8, 96, 96, 7, 1, 96),
     {"lstm small", 4, lstm, 1, 80, 128},
-    {"lstm middling", 4, lstm, 16, 128, 256},
+    {"lstm middling", 4, lstm, 16, 300, 256},
     {"lstm large", 4, lstm, 64, 1024, 1024},
     IN_BOTH_LAYOUTS("batch_norm 64", 3, batch_norm, 8, 64),
     IN_BOTH_LAYOUTS("batch_norm 24", 3, batch_norm, 1, 24),

@@ -74,9 +74,11 @@ static reduce_layout layout_for(const batch_norm_problem *p, config c) {
     int widest = inner_summed ? INT32_MAX : WIDEST_KEPT_PACK, batch = REDUCE_BATCH_BYTES / type_bytes(w.type[NORM_X]);
     reduce_needs needs = {NORM_SCALE, widest, DEEPEST, batch, most_threads(inner_summed), in_parts};
     reduce_layout l = reduce_layout_for(&p->base, &w, needs);
-    if (shared_bytes(&l) <= p->base.device->gpu.shared_bytes) return l;
     needs.most_threads /= 2;
-    return reduce_layout_for(&p->base, &w, needs);
+    if (shared_bytes(&l) > p->base.device->gpu.shared_bytes) l = reduce_layout_for(&p->base, &w, needs);
+    l.depth =
+        (int)min_of(DEEPEST, batch / l.width); /* fitting it to the terms would make a kernel for each few sizes */
+    return l;
 }
 
 static size_t partial_bytes(const batch_norm_problem *p, config c) {

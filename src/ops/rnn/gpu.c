@@ -4,6 +4,8 @@
 #include "blocks/gpu/upload.h"
 #include <math.h>
 
+enum { SMALL_TILE = 64 };
+
 static const rnn_problem *problem_of(const rnn_job *job) { return as_rnn(job->plan->problem); }
 static const rnn_gpu *state_of(const rnn_job *job) { return job->plan->state; }
 
@@ -51,18 +53,33 @@ gemm rnn_gemm_of(const rnn_problem *p, const rnn_product *m) {
     return g;
 }
 
-gemm_tiling rnn_gemm_settle(gemm *g, const rnn_problem *p, bool may_split) {
+void rnn_gemm_settle(gemm *g, const rnn_problem *p) {
     /* An origin tells gemm_settle how far the pointers may be from aligned. */
     for (int v = GEMM_A; v <= GEMM_OUT; v++) g->view[v].origin = gcd_of(p->hidden, p->width);
     gemm_settle(g, &p->base);
     for (int v = GEMM_A; v <= GEMM_OUT; v++) g->view[v].origin = 0;
+}
 
+gemm_tiling rnn_gemm_tiling(const gemm *g, const rnn_problem *p, rnn_tiling_grade grade) {
     double m = (double)gemm_size(g, GEMM_M), n = (double)gemm_size(g, GEMM_N), k = (double)gemm_size(g, GEMM_K);
-    gemm_tiling tilings[GEMM_MOST_TILINGS], best = {.seconds = INFINITY};
+    gemm_tiling tilings[GEMM_MOST_TILINGS];
     int count = gemm_tilings(g, p->base.device, (m * k + n * k + m * n) * type_bytes(p->type), tilings);
-    for (const gemm_tiling *t = tilings; t < tilings + count; t++)
-        if ((may_split || !t->partial) && t->seconds < best.seconds) best = *t;
-    return best;
+    const gemm_tiling *best = tilings;
+    for (const gemm_tiling *t = tilings; t < tilings + count; t++) {
+        int gain = grade(p, t) - grade(p, best);
+        if (gain > 0 || (!gain && t->seconds < best->seconds)) best = t;
+    }
+    return *best;
+}
+
+/* A large product grows with the length, and each tiling is a kernel. So it keeps to one small tile and one large, and
+ * only a weight's gradient, whose sums are as long as the sequences, is split. */
+static int grade_for_any_length(const rnn_problem *p, const gemm_tiling *t) {
+    gemm_tile tile = t->tile;
+    bool small = tile.m == SMALL_TILE && tile.n == SMALL_TILE, large = tile.m == 128 && tile.n == 128 << tile.hopper;
+    bool deep = tile.k_bytes == 128;
+    if (t->partial && (p->pass != RNN_BACKWARD_WEIGHTS || !small)) return 0;
+    return !(small || large) ? 1 : tile.hopper ? 4 : 2 + deep;
 }
 
 /* False if the walk never asks for this kind. */
@@ -70,7 +87,10 @@ static bool plan_product(const rnn_problem *p, rnn_product_kind kind, gemm *g, g
     rnn_product m;
     if (!rnn_product_form(p, kind, &m) || !m.rows) return false;
     *g = rnn_gemm_of(p, &m);
-    *tiling = rnn_gemm_settle(g, p, true);
+    rnn_gemm_settle(g, p);
+    gemm filled = *g; /* so that the small tile is on offer however short the sequences are */
+    for (int axis = GEMM_M; axis <= GEMM_N; axis++) filled.size[axis][0] = max_of(g->size[axis][0], SMALL_TILE);
+    *tiling = rnn_gemm_tiling(&filled, p, grade_for_any_length);
     return true;
 }
 
@@ -176,7 +196,7 @@ kiln_status rnn_gpu_build(kiln_plan *plan) {
     for (int pass = 0; sums_biases(p) && pass < min_of(sum_parts(p), 2); pass++)
         TRY(build_helper(p, "ops/rnn/gpu_sums.cu", "rnn_sums", pass ? KILN_F32 : p->type, sum_run(p, pass),
                          &s->sums[pass]));
-    return upload_build(p->base.device, &s->upload);
+    return p->layout == KILN_RNN_EQUAL ? KILN_OK : upload_build(p->base.device, &s->upload);
 }
 
 kiln_status rnn_gpu_run(const kiln_plan *plan, const call *c,

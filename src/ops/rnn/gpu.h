@@ -35,5 +35,7 @@ static inline i64 rnn_turns(const rnn_problem *p) { return p->steps + (rnn_is_fo
 
 /* The matrix product of a form whose pointers are placed as walk.h says, before gemm_settle. */
 gemm rnn_gemm_of(const rnn_problem *p, const rnn_product *m);
-/* Settles it, and gives its fastest tiling. Without `may_split`, that is one whose blocks hold whole sums. */
-gemm_tiling rnn_gemm_settle(gemm *g, const rnn_problem *p, bool may_split);
+void rnn_gemm_settle(gemm *g, const rnn_problem *p);
+/* The fastest tiling among those of the highest grade. */
+typedef int (*rnn_tiling_grade)(const rnn_problem *p, const gemm_tiling *t);
+gemm_tiling rnn_gemm_tiling(const gemm *g, const rnn_problem *p, rnn_tiling_grade grade);

@@ -30,6 +30,11 @@ static void interleave_gates(gemm *g, const rnn_problem *p) {
     g->view[GEMM_OUT].along[GEMM_N].stride[1] = 4;
 }
 
+static int has_whole_sums(const rnn_problem *p, const gemm_tiling *t) {
+    (void)p;
+    return !t->partial;
+}
+
 static gemm_tiling plan_product(const rnn_problem *p, int which, gemm *g) {
     i64 rows = which ? p->width : p->gates * p->hidden, columns = which ? p->hidden : p->width; /* of R or P */
     /* Nothing is stored through c. Its strides keep gemm_settle from exchanging the operands. */
@@ -43,7 +48,8 @@ static gemm_tiling plan_product(const rnn_problem *p, int which, gemm *g) {
     g->view[GEMM_A].along[GEMM_G].stride[0] = p->batch * m.depth;
     g->own_memory[GEMM_A] = true;
     g->wide = p->directions > 1 || rnn_gpu_is_wide(p); /* the directions' weights may lie anywhere */
-    gemm_tiling tiling = rnn_gemm_settle(g, p, false);
+    rnn_gemm_settle(g, p);
+    gemm_tiling tiling = rnn_gemm_tiling(g, p, has_whole_sums);
     g->access[GEMM_OUT].run = gated ? 4 : 1;
     return tiling;
 }

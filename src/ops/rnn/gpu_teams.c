@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 enum { MOST_WAVES = 16, MOST_COLUMNS = 32, MOST_ITEMS = 4, MOST_CHUNKS = 32, MOST_UNITS = 512 };
+enum { REGISTER_BYTES = 256 << 10 };
 
 static int threads_of(const rnn_teams *t) { return t->waves_m * t->waves_k * 32; }
 static int bands_of(const rnn_teams *t) { return t->by_fma ? t->columns : (int)ceil_div(t->columns, 8); }
@@ -27,7 +28,7 @@ static int spare_registers(const rnn_problem *p, const rnn_teams *t) {
     int product = 4 * bands_of(t) * (t->tiles * t->chains + t->ahead) + (t->split ? 16 : 8);
     int inputs = rnn_is_forward(p) ? p->gates : p->saved_gates + 2;
     int cells = items_of(t) * (inputs * (t->scope == RNN_BLOCK ? 2 : 1) + (rnn_is_forward(p) ? 6 : 5));
-    return all - (int)max_of(product, 12 * items_of(t) + 12) - cells - (rnn_gpu_is_wide(p) ? 48 : 32);
+    return all - (int)max_of(product, 12 * items_of(t) + 12) - cells - (t->wide ? 48 : 32);
 }
 
 /* Cuts the block's weights among its waves. False if a wave would have nothing, or a thread too much. */
@@ -121,11 +122,13 @@ static double exchange_cycles(const rnn_problem *p, const rnn_teams *t) {
     return t->scope == RNN_GRID ? 1120 + 0.4 * t->blocks * slice + 190 * (double)ceil_div(t->chunks, t->ahead) : 0;
 }
 
+/* The start is spread over a usual number of turns. The true number would favour another kernel every few lengths. */
 static double layer_seconds(const rnn_problem *p, const rnn_teams *t) {
+    double usual_turns = p->steps <= 4 ? 3 : 64;
     double start = 12000 + 52.0 * t->tiles * t->chunks * t->waves_m * t->waves_k;
     double turn = product_cycles(t) + cell_cycles(p, t) + exchange_cycles(p, t);
-    double cycles = (double)ceil_div(t->teams, t->teams_at_once) * (start + (double)rnn_turns(p) * turn);
-    return LAUNCH_SECONDS + cycles / unit_cycles_per_second(p->base.device);
+    double cycles = (double)ceil_div(t->teams, t->teams_at_once) * (start + usual_turns * turn);
+    return (LAUNCH_SECONDS + cycles / unit_cycles_per_second(p->base.device)) * (double)rnn_turns(p) / usual_turns;
 }
 
 /* ---- The search ---- */
@@ -150,9 +153,14 @@ static int keep_if_fast(rnn_teams *best, int count, rnn_teams t) {
     return count;
 }
 
+static bool may_hold(const rnn_problem *p, int units) {
+    i64 bytes = units * p->gates * p->hidden * type_bytes(p->type);
+    return units <= MOST_UNITS && bytes < REGISTER_BYTES + p->base.device->gpu.shared_bytes;
+}
+
 int rnn_team_layouts(const rnn_problem *p, int scope, rnn_teams *best) {
     int count = 0;
-    for (rnn_teams t = {scope, .units = 16}; t.units <= MOST_UNITS; t.units += 16) {
+    for (rnn_teams t = {scope, .units = 16, .wide = rnn_gpu_is_wide(p)}; may_hold(p, t.units); t.units += 16) {
         if (!shape_blocks(p, &t)) continue;
         for (t.columns = 1; t.columns <= MOST_COLUMNS; t.columns *= 2)
             if (shape_slice(p, &t)) count = keep_if_fast(best, count, with_best_waves(p, t));

@@ -6,7 +6,7 @@
 typedef struct {
     int scope, blocks, units, columns;
     int waves_m, waves_k, tiles, chunks, held, room, ahead, chains;
-    bool split, by_fma, direct;
+    bool split, by_fma, direct, wide;
     int vector_bytes, shared_bytes;
     i64 slice; /* sequences of a team, at most `columns` */
     i64 teams; /* in all */
