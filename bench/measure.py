@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kiln import _core
 from kiln.torch._operation import Operation, open_device
+from kiln.torch._prepared import Draft, forget_calls
 from suite import Case, Route, Work
 from timing import GraphTimer, Rates, measure_rates, time_calls
 
@@ -81,8 +82,12 @@ def _with_benchmark(benchmark: bool, route: Route) -> Route:
 def _operations(work: Work) -> list[Operation]:
     """What kiln's route would run, without running it."""
     found: list[Operation] = []
-    with mock.patch.object(Operation, "run", lambda operation, *_, **__: found.append(operation)):
-        work.kiln(*work.inputs)
+    forget_calls()
+    try:
+        with mock.patch.object(Draft, "run", lambda _draft, operation, *_, **__: found.append(operation)):
+            work.kiln(*work.inputs)
+    finally:
+        forget_calls()
     return found
 
 
@@ -175,8 +180,9 @@ class Bench:
         torch.manual_seed(zlib.crc32(f"{case.group} {case.name} {case.pass_} {case.layout}".encode()))
         work = case.make(self.device, self.dtype)
         kiln = _with_benchmark(self.measure, work.kiln)
+        operations = _operations(work)
         got = _tensors(kiln(*work.inputs))
-        choice = " + ".join(operation.plan(self.device).choice for operation in _operations(work))
+        choice = " + ".join(operation.plan(self.device).choice for operation in operations)
         try:
             error, peers = self._check(work, got)
         except WrongResultError as wrong:

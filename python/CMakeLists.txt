@@ -7,7 +7,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(kiln_python NB_SUPPRESS_WARNINGS src/array.cpp src/families.cpp src/module.cpp src/record.cpp)
+nanobind_add_module(kiln_python NB_SUPPRESS_WARNINGS NOMINSIZE src/array.cpp src/call.cpp src/families.cpp
+                    src/module.cpp src/record.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_include_directories(kiln_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kiln_python PRIVATE $<LINK_ONLY:kiln_static>)

@@ -26,31 +26,26 @@ struct Options {
     }
 };
 
-struct Plan {
-    std::shared_ptr<kiln_plan> handle;
-    const Family *family;
+void create_plan(Plan *self, const Device &device, const Problem &problem, const Options &options) {
+    nb::gil_scoped_release unlocked;
+    kiln_plan_options settings = options.get();
+    kiln_plan *plan;
+    check(kiln_plan_create(device.handle.get(), problem.record.words.data(), &settings, &plan));
+    new (self) Plan{{plan, kiln_plan_destroy}, problem.family};
+}
 
-    Plan(const Device &device, const Problem &problem, const Options &options) : family(problem.family) {
-        nb::gil_scoped_release unlocked;
-        kiln_plan_options settings = options.get();
-        kiln_plan *plan;
-        check(kiln_plan_create(device.handle.get(), problem.record.words.data(), &settings, &plan));
-        handle.reset(plan, kiln_plan_destroy);
-    }
+void execute(const Plan &plan, const nb::dict &values, uintptr_t stream) {
+    Record args(plan.family->args, values);
+    nb::gil_scoped_release unlocked;
+    check(kiln_execute(plan.handle.get(), args.words.data(), pointer(stream)));
+}
 
-    void execute(const nb::dict &values, uintptr_t stream) const {
-        Record args(family->args, values);
-        nb::gil_scoped_release unlocked;
-        check(kiln_execute(handle.get(), args.words.data(), pointer(stream)));
-    }
-
-    Packed pack(uintptr_t weights, uintptr_t stream) const {
-        nb::gil_scoped_release unlocked;
-        kiln_packed *packed;
-        check(kiln_pack_weights(handle.get(), pointer(weights), &packed, pointer(stream)));
-        return {{packed, kiln_packed_destroy}};
-    }
-};
+Packed pack(const Plan &plan, uintptr_t weights, uintptr_t stream) {
+    nb::gil_scoped_release unlocked;
+    kiln_packed *packed;
+    check(kiln_pack_weights(plan.handle.get(), pointer(weights), &packed, pointer(stream)));
+    return {{packed, kiln_packed_destroy}};
+}
 
 auto find(const Device &device, const Problem &problem, const Options &options) {
     nb::gil_scoped_release unlocked;
@@ -94,13 +89,14 @@ NB_MODULE(_core, m) {
              "flags"_a = 0, "workspace_limit"_a = nb::none(), "choice"_a = nb::none());
     nb::class_<Packed>(m, "Packed"); // NOLINT(bugprone-unused-raii)
     nb::class_<Plan>(m, "Plan")
-        .def(nb::init<const Device &, const Problem &, const Options &>())
+        .def("__init__", create_plan)
         .def_prop_ro("choice", [](const Plan &p) { return kiln_plan_describe(p.handle.get()); })
         .def_prop_ro("workspace", [](const Plan &p) { return kiln_plan_workspace(p.handle.get()); })
-        .def("execute", &Plan::execute, "args"_a, "stream"_a = 0)
-        .def("pack", &Plan::pack, "weights"_a, "stream"_a = 0);
+        .def("execute", execute, "args"_a, "stream"_a = 0)
+        .def("pack", pack, "weights"_a, "stream"_a = 0);
     m.def("find", find);
     m.def("type_name", [](uint32_t type) { return kiln_type_name(static_cast<kiln_type>(type)); });
     bind_families(m);
     bind_arrays(m);
+    bind_calls(m);
 }

@@ -16,17 +16,21 @@ void check(kiln_status status) {
     throw nb::python_error();
 }
 
+const Field &Layout::find(nb::handle field_name) const {
+    auto wanted = nb::cast<std::string_view>(field_name);
+    auto field = std::find_if(fields.begin(), fields.end(), [&](const Field &f) { return f.name == wanted; });
+    if (field == fields.end()) nb::raise_type_error("%s has no field %s", name, nb::str(field_name).c_str());
+    return *field;
+}
+
 Record::Record(const Layout &layout, const nb::dict &values) : words((layout.size + 7) / 8) {
     char *bytes = reinterpret_cast<char *>(words.data());
     auto size = static_cast<uint32_t>(layout.size); // little-endian, so it serves a 64-bit size too
     std::memcpy(bytes, &size, sizeof size);
     for (auto [key, value] : values) {
-        auto name = nb::cast<std::string_view>(key);
-        auto field =
-            std::find_if(layout.fields.begin(), layout.fields.end(), [&](const Field &f) { return f.name == name; });
-        if (field == layout.fields.end()) nb::raise_type_error("%s has no field %s", layout.name, nb::str(key).c_str());
+        const Field &field = layout.find(key);
         try {
-            if (!value.is_none()) field->store(bytes + field->offset, value, *this);
+            if (!value.is_none()) field.store(bytes + field.offset, value, *this);
         } catch (const nb::cast_error &) {
             nb::raise_type_error("%s: %s cannot be %s", layout.name, nb::str(key).c_str(), nb::repr(value).c_str());
         }

@@ -33,6 +33,8 @@ struct Layout {
     const char *name;
     size_t size;
     std::vector<Field> fields;
+
+    const Field &find(nb::handle field_name) const;
 };
 
 struct Family {
@@ -53,10 +55,16 @@ struct Problem {
     Record record;
 };
 
+struct Plan {
+    std::shared_ptr<kiln_plan> handle;
+    const Family *family;
+};
+
 const Family &family_of(uint32_t op);
 // Adds the families' constants and helper functions.
 void bind_families(nb::module_ &m);
 void bind_arrays(nb::module_ &m);
+void bind_calls(nb::module_ &m);
 
 template <class T> std::enable_if_t<std::is_arithmetic_v<T>> assign(T &place, nb::handle value) {
     place = nb::cast<T>(value);

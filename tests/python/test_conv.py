@@ -13,7 +13,7 @@ from torch.nn import functional
 import kiln.torch
 from conv_cases import geometries
 from kiln import _core
-from kiln.torch import _conv
+from kiln.torch import _conv, _prepared
 from support import assert_close, needs_cuda, tensors
 
 
@@ -40,6 +40,7 @@ def planned(monkeypatch):
     seen, options = [], _core.Options
     monkeypatch.setattr(_core, "Options", lambda effort, flags: seen.append((effort, flags)) or options(effort, flags))
     _conv._operation.cache_clear()
+    _prepared.forget_calls()
     return seen
 
 
@@ -127,6 +128,7 @@ def test_autocast(device, layer):
 @pytest.mark.parametrize(("wanted", "plans"), [(0, 2), (1, 2), (2, 1)])
 def test_only_the_needed_passes_are_planned(layer, wanted, plans):
     _conv._operation.cache_clear()
+    _prepared.forget_calls()
     layer[wanted].requires_grad_()
     y = kiln.torch.conv2d(*layer)
     y.sum().backward()

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
 import kiln.torch
-from kiln.torch import _ahead, _conv
+from kiln.torch import _ahead, _conv, _prepared
 from kiln.torch._operation import form
 from support import assert_close
 
@@ -154,6 +154,7 @@ def test_a_resnets_problems_are_all_guessed_ahead(layout):
     x = torch.randn(2, 3, 64, 48).contiguous(memory_format=layout)
     layers = [reference() for reference in _ahead._waiting[model.embedder.embedder.convolution]]
     _conv._operation.cache_clear()
+    _prepared.forget_calls()
     guessed = set(_ahead.guess(layers, form(x), True))
     model(x.requires_grad_()).pooler_output.square().sum().backward()
     assert _conv._operation.cache_info().currsize == len(guessed)

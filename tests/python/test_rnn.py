@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 import kiln.torch
 from kiln import _core
+from kiln.torch import _prepared
 from kiln.torch._operation import Operation, open_device
 from support import CPU, assert_close, needs_cuda, problem_of
 
@@ -170,6 +171,7 @@ def test_bits_do_not_depend_on_the_threads(cell, batch, monkeypatch):
                 return _core.Plan(open_device(device), operation.problem, _core.Options(choice=choice))
 
             monkeypatch.setattr(Operation, "plan", plan)
+            _prepared.forget_calls()
             y = module(x)[0]
             results.append(torch.cat([t.flatten() for t in (y, *torch.autograd.grad(y.sum(), module.parameters()))]))
     finally:
@@ -261,7 +263,9 @@ def test_the_c_interface_matches_pytorch(device, cell, seed):
     t["reserve"] = torch.full([size], 255, dtype=torch.uint8, device=device)
     on_host = torch.tensor(lengths, dtype=torch.int32)
     for op in _core.RNN_FORWARD_TRAINING, _core.RNN_BACKWARD_DATA, _core.RNN_BACKWARD_WEIGHTS:
-        Operation(problem_of(op, **fields)).run(device, t, lengths=on_host.data_ptr(), reserve_bytes=size, padding=-7)
+        _prepared.execute(
+            Operation(problem_of(op, **fields)), t, lengths=on_host.data_ptr(), reserve_bytes=size, padding=-7
+        )
     for name, tensor in wanted.items():
         live = tensor != -7
         assert t[name].cpu()[~live].eq(-7).all()

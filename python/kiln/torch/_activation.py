@@ -4,6 +4,7 @@ from torch import Tensor
 
 from .. import _core
 from ._operation import Form, Operation, cached, describe, form
+from ._prepared import execute
 
 Function = tuple[int, float, float, float]
 """A kiln_function: the mode, a, b and c."""
@@ -15,11 +16,11 @@ def _operation(op: int, function: Function, **forms: Form) -> Operation:
 
 
 def forward(function: Function, x: Tensor, y: Tensor) -> Tensor:
-    _operation(_core.ACTIVATION_FORWARD, function, x=form(x), y=form(y)).run(x.device, {"x": x, "y": y})
+    execute(_operation(_core.ACTIVATION_FORWARD, function, x=form(x), y=form(y)), {"x": x, "y": y})
     return y
 
 
 def backward(function: Function, x: Tensor, dy: Tensor, dx: Tensor) -> Tensor:
     operation = _operation(_core.ACTIVATION_BACKWARD, function, x=form(x), dy=form(dy), dx=form(dx))
-    operation.run(x.device, {"x": x, "dy": dy, "dx": dx})
+    execute(operation, {"x": x, "dy": dy, "dx": dx})
     return dx

@@ -12,6 +12,7 @@ from .. import _core
 from .._shapes import causal_of, dense, rows_like
 from ._operation import Form, Operation, autocast, cached, describe, empty, form, is_recorded, new_seed
 from ._operator import Operator
+from ._prepared import Draft, Slot, prepared
 
 Causal = Literal["first", "last"] | None
 
@@ -20,6 +21,8 @@ _NUMBERS = "seed", "offset", "descale_q", "descale_k", "descale_v"  # the argume
 _FORWARD_NAMES = *_INPUTS, *_NUMBERS
 _BACKWARD_NAMES = *_FORWARD_NAMES, "o", "lse", "d_o"
 _DIFFERENTIABLE = "q", "k", "v", "bias", "sinks"
+_BIAS = _INPUTS.index("bias")
+_ABSENT = (None,) * (len(_FORWARD_NAMES) - 3)  # all that may follow q, k and v
 _RUN = 8  # elements that keep 16-bit rows aligned
 
 
@@ -38,11 +41,7 @@ Tensors = dict[str, Tensor]
 """By their names in the C structs."""
 
 
-def present(**tensors: Tensor | None) -> Tensors:
-    return {name: tensor for name, tensor in tensors.items() if tensor is not None}
-
-
-def _named(names: Sequence[str], tensors: Sequence[Tensor | None]) -> Tensors:
+def _named(names: Sequence[str], tensors: Sequence[Any]) -> dict[str, Any]:
     return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
@@ -73,37 +72,44 @@ def _allocate(settings: tuple[Any, ...], *inputs: Any) -> tuple[Tensor | None, .
     return tuple(like and empty(like, inputs[0].device) for like in _result_forms(settings, forms).values())
 
 
-def _compute(settings: tuple[Any, ...], *inputs: Any) -> tuple[Tensor | None, ...]:
-    tensors, device = _named(_BACKWARD_NAMES, inputs), inputs[0].device
-    operation, forms = _operation(settings, tuple(tensors), *map(form, tensors.values()))
-    results = {name: like and empty(like, device) for name, like in forms.items()}
-    operation.run(device, tensors | results)
+def _script(draft: Draft, settings: tuple[Any, ...], *inputs: Any) -> tuple[Slot | None, ...]:
+    slots = _named(_BACKWARD_NAMES, inputs)
+    operation, forms = _operation(settings, tuple(slots), *[slot.form for slot in slots.values()])
+    results = {name: like and draft.empty(like) for name, like in forms.items()}
+    draft.run(operation, slots | results)
     return tuple(results.values())
 
 
-def _keep(ctx: Any, settings: tuple[Any, ...], inputs: list[Tensor | None], results: tuple[Tensor, Tensor]) -> None:
+_compute = prepared(_script, "matmul")
+
+
+def _keep(ctx: Any, settings: tuple[Any, ...], inputs: Sequence[Any], results: tuple[Tensor, Tensor]) -> None:
     if results[1] is None:
         raise ValueError("attention: the gradients need with_lse")
     ctx.save_for_backward(*inputs, *results)
-    ctx.settings = Settings(*settings[:-2])
+    ctx.settings = settings[:-2]
     ctx.set_materialize_grads(False)
 
 
-def _derive(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> list[Tensor | None]:
-    tensors = _named(_BACKWARD_NAMES, ctx.saved_tensors)
-    v, o = tensors["v"], tensors["o"]
-    tensors["d_o"] = d_o = (torch.zeros_like(o) if d_o is None else d_o).to(v.dtype)
+def _with_lse_column(v: Tensor, o: Tensor, d_o: Tensor, d_lse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A score's gradient is p (d_o.v - d_o.o + d_lse). One more column of v, o and d_o brings in the last term."""
+    unit = torch.eye(1, _RUN, dtype=o.dtype, device=o.device)
+    return (
+        functional.pad(v, (0, _RUN)),
+        torch.cat([o, -d_lse[..., None].to(o.dtype) * unit], -1),
+        torch.cat([d_o, unit.to(d_o.dtype).expand(*d_o.shape[:-1], -1)], -1),
+    )
+
+
+def _derive(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
+    q, k, v, *others, o, lse = ctx.saved_tensors
+    if d_o is None or d_o.dtype != v.dtype:
+        d_o = (torch.zeros_like(o) if d_o is None else d_o).to(v.dtype)
     if d_lse is not None:
-        # A score's gradient is p (d_o.v - d_o.o + d_lse). One more column of v, o and d_o brings in the last term.
-        unit = torch.eye(1, _RUN, dtype=o.dtype, device=o.device)
-        tensors["v"] = functional.pad(v, (0, _RUN))
-        tensors["o"] = torch.cat([o, -d_lse[..., None].to(o.dtype) * unit], -1)
-        tensors["d_o"] = torch.cat([d_o, unit.to(d_o.dtype).expand(*d_o.shape[:-1], -1)], -1)
-    needs = dict(zip(_FORWARD_NAMES, ctx.needs_input_grad, strict=False))
-    gradients = _named(_DIFFERENTIABLE, backward_pass(ctx.settings, tensors, needs["bias"], needs["sinks"]))
-    if d_lse is not None:
-        gradients["v"] = gradients["v"][..., :-_RUN]
-    return [gradients.get(name) for name in _FORWARD_NAMES]
+        v, o, d_o = _with_lse_column(v, o, d_o, d_lse)
+    wanted = (*ctx.needs_input_grad, False, False)[_BIAS : _BIAS + 2]  # the sinks follow the bias
+    dq, dk, dv, dbias, dsinks = _BACKWARD(ctx.settings + wanted, q, k, v, *others, *_ABSENT[len(others) :], o, lse, d_o)
+    return dq, dk, dv if d_lse is None else dv[..., :-_RUN], None, dbias, dsinks, *_ABSENT[3:]
 
 
 def _schema(name: str, tensors: Sequence[str], last_settings: str, results: str) -> str:
@@ -131,31 +137,29 @@ def backward_pass(settings: Settings, tensors: Tensors, dbias: bool = False, dsi
     return _BACKWARD((*settings, dbias, dsinks), *[tensors.get(name) for name in _BACKWARD_NAMES])
 
 
-def _attend(
-    settings: Settings, tensors: Tensors, with_lse: bool, dtype: torch.dtype | None = None
-) -> tuple[Tensor, Any]:
-    """o, and lse or None."""
-    recorded = is_recorded(*tensors.values())
-    if recorded and tensors["q"].element_size() == 1:
+def _attend(settings: tuple[Any, ...], dtype: torch.dtype | None, with_lse: bool, *inputs: Any) -> tuple[Tensor, Any]:
+    """o, and lse or None. The inputs are the first few of _FORWARD_NAMES."""
+    recorded = is_recorded(*inputs)
+    if recorded and inputs[0].element_size() == 1:
         raise NotImplementedError("attention: FP8 gradients need scales, which only the C API takes")
-    o, lse = _FORWARD((*settings, dtype, with_lse or recorded), *[tensors.get(name) for name in _FORWARD_NAMES])
-    return o, lse
+    results: tuple[Tensor, Any] = _FORWARD((*settings, dtype, with_lse or recorded), *inputs)
+    return results
 
 
-def _seed_numbers(dropout: float, seed: Tensor | None, device: torch.device) -> Tensors:
+def _seed_numbers(dropout: float, seed: Tensor | None, device: torch.device) -> tuple[Tensor | None, Tensor | None]:
+    """The seed and the offset."""
     if not dropout:
-        return {}
+        return None, None
     if seed is None:
-        return {"seed": new_seed(device)}
+        return new_seed(device), None
     if seed.dtype != torch.int64 or seed.shape != (2,):
         raise ValueError(f"attention: seed is {seed.dtype} {list(seed.shape)}, but must be two int64: seed and offset")
-    return {"seed": seed[0], "offset": seed[1]}
+    return seed[0], seed[1]
 
 
-def _descale_numbers(descales: tuple[Tensor, Tensor, Tensor]) -> Tensors:
+def _check_descales(descales: tuple[Tensor, Tensor, Tensor]) -> None:
     if len(descales) != 3 or any(t.dtype != torch.float32 or t.numel() != 1 for t in descales):
         raise ValueError("attention: descales must be three tensors of one float32 each, for q, k and v")
-    return dict(zip(("descale_q", "descale_k", "descale_v"), descales, strict=True))
 
 
 def _four_axes(scores: Tensor | None) -> Tensor | None:
@@ -196,13 +200,12 @@ def attention(  # type: ignore[misc]
     numbers = _seed_numbers(dropout, seed, q.device)
     if descales is not None:
         flags |= _core.ATTENTION_SCALED
-        numbers |= _descale_numbers(descales)
+        _check_descales(descales)
         if is_recorded(q, k, v, bias, sinks, *descales):
             raise NotImplementedError("attention: there is no derivative with descales")
-    tensors = present(q=q, k=k, v=v, mask=_four_axes(mask), bias=_four_axes(bias), sinks=sinks)
-    tensors |= present(query_lengths=query_lengths, key_lengths=key_lengths, block_table=block_table)
-    settings = Settings(scale or 0, softcap, window, causal_of(causal), dropout, flags)
-    results = _attend(settings, tensors | numbers, return_lse, out_dtype)
+    inputs = q, k, v, _four_axes(mask), _four_axes(bias), sinks, query_lengths, key_lengths, block_table
+    settings = scale or 0, softcap, window, causal_of(causal), dropout, flags
+    results = _attend(settings, out_dtype, return_lse, *inputs, *numbers, *(descales or ()))
     return results if return_lse else results[0]
 
 
@@ -252,15 +255,16 @@ def scaled_dot_product_attention(
     if variant := getattr(attn_mask, "variant", None):  # a torch.nn.attention.bias.CausalBias, which holds no data
         causal, attn_mask = _core.CAUSAL_LAST if variant.name == "LOWER_RIGHT" else _core.CAUSAL_FIRST, None
     query, key, value, attn_mask = autocast(query, key, value, attn_mask)
-    tensors = {"q": query, "k": key, "v": value}
-    if attn_mask is not None:
-        tensors["mask" if attn_mask.dtype == torch.bool else "bias"] = attn_mask
-    settings = Settings(scale or 0, 0, 0, causal, dropout_p, 0 if scale is None else _core.ATTENTION_SCALE_AS_GIVEN)
-    numbers = _seed_numbers(dropout_p, None, query.device)
+    settings = scale or 0, 0, 0, causal, dropout_p, 0 if scale is None else _core.ATTENTION_SCALE_AS_GIVEN
     q, k, v = query.shape, key.shape, value.shape
     ready = len(q) == len(k) == len(v) == 4 and q[0] == k[0] == v[0] and k[1] == v[1] and (enable_gqa or q[1] == k[1])
-    if ready and (attn_mask is None or attn_mask.dim() == 4):
-        return _attend(settings, tensors | numbers, False)[0]
-    tensors, leading = _with_one_batch_axis(tensors, enable_gqa)
-    o = _attend(settings, tensors | numbers, False)[0]
-    return o.reshape(*leading, *o.shape[2:])
+    if ready and attn_mask is None and not dropout_p:
+        return _attend(settings, None, False, query, key, value)[0]
+    tensors, leading = {"q": query, "k": key, "v": value}, None
+    if attn_mask is not None:
+        tensors["mask" if attn_mask.dtype == torch.bool else "bias"] = attn_mask
+    if not ready or (attn_mask is not None and attn_mask.dim() != 4):
+        tensors, leading = _with_one_batch_axis(tensors, enable_gqa)
+    inputs = [tensors.get(name) for name in _INPUTS]
+    o = _attend(settings, None, False, *inputs, *_seed_numbers(dropout_p, None, query.device))[0]
+    return o if leading is None else o.reshape(*leading, *o.shape[2:])

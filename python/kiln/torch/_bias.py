@@ -9,6 +9,7 @@ from .. import _core
 from .._shapes import dense
 from ._operation import Form, Operation, cached, describe, form
 from ._operator import Operator
+from ._prepared import Draft, Slot, prepared
 
 
 @cached
@@ -20,9 +21,9 @@ def _allocate(settings: tuple[torch.dtype], dy: Tensor) -> Tensor:
     return dy.new_empty(dy.shape[1], dtype=settings[0])
 
 
-def _compute(settings: tuple[torch.dtype], dy: Tensor) -> Tensor:
-    dbias = _allocate(settings, dy)
-    _operation(form(dy), *settings).run(dy.device, {"dy": dy, "dbias": dbias})
+def draft_bias_gradient(draft: Draft, settings: tuple[torch.dtype], dy: Slot) -> Slot:
+    dbias = draft.empty(dense(settings[0], dy.form[1][1:2]))
+    draft.run(_operation(dy.form, *settings), {"dy": dy, "dbias": dbias})
     return dbias
 
 
@@ -35,10 +36,16 @@ def _derive(ctx: Any, gradient: Tensor) -> tuple[Tensor]:
     return (gradient.to(dtype).reshape(shape[1], *[1] * (len(shape) - 2)).expand(shape),)
 
 
-_BIAS_GRADIENT = Operator("bias_gradient(Tensor dy, ScalarType dtype) -> Tensor", _compute, _allocate, _keep, _derive)
+BIAS_GRADIENT = Operator(
+    "bias_gradient(Tensor dy, ScalarType dtype) -> Tensor",
+    prepared(draft_bias_gradient, "conv"),
+    _allocate,
+    _keep,
+    _derive,
+)
 
 
 def bias_gradient(dy: Tensor, dtype: torch.dtype) -> Tensor:
     """Sums dy over every axis but its channels."""
-    dbias: Tensor = _BIAS_GRADIENT((dtype,), dy)
+    dbias: Tensor = BIAS_GRADIENT((dtype,), dy)
     return dbias

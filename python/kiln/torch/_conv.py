@@ -4,6 +4,8 @@ The sum of y * conv(x, w) is linear in each of x, w and y, and the three passes 
 one of those tensors from the other two. So the gradient of any pass is another pass, to any order.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +13,10 @@ from torch import Tensor
 
 from .. import _core
 from .._shapes import Geometry, Sizes, conv_shape, dense, geometry_of, is_channels_last
-from ._bias import bias_gradient
-from ._operation import Form, Operation, autocast, cached, describe, empty, form
-from ._operator import Operator
+from ._bias import BIAS_GRADIENT, draft_bias_gradient
+from ._operation import Form, Operation, autocast, cached, describe, empty, form, is_recorded
+from ._operator import Operator, is_plain
+from ._prepared import Draft, Slot, form_of, prepared
 
 Pass = tuple[Any, ...]
 """The tensor to make (X, W or Y), its shape, whether it is channels-last, and the fields of a Geometry."""
@@ -43,43 +46,54 @@ def _allocate(settings: Pass, a: Tensor, _b: Tensor, _bias: Tensor | None) -> Te
     return empty(dense(a.dtype, *settings[1:3]), a.device)
 
 
-def _compute(settings: Pass, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    operation, result_form = _operation(settings, form(a), form(b), None if bias is None else form(bias))
-    device = a.device
-    result = empty(result_form, device)
+def _draft_pass(draft: Draft, settings: Pass, a: Any, b: Any, bias: Slot | None = None) -> Slot:
+    operation, result_form = _operation(settings, a.form, b.form, form_of(bias))
+    result = draft.empty(result_form)
     _, result_name, a_name, b_name = _PASSES[settings[0]]
-    operation.run(device, {a_name: a, b_name: b, "bias": bias, result_name: result})
+    draft.run(operation, {a_name: a, b_name: b, "bias": bias, result_name: result})
     return result
 
 
-def _keep(ctx: Any, settings: Pass, tensors: list[Any], _result: Tensor) -> None:
+def _keep(ctx: Any, settings: Pass, tensors: Sequence[Any], _result: Tensor) -> None:
     a, b, bias = tensors
-    needs_a, needs_b = ctx.needs_input_grad[:2]
-    ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
-    ctx.facts = settings, form(a), form(b), None if bias is None else bias.dtype
-
-
-def _derive(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    (target, _, _, *geometry), a_form, b_form, bias_type = ctx.facts
     needs_a, needs_b, needs_bias = ctx.needs_input_grad[:3]
-    tensors = list(ctx.saved_tensors)
-    tensors.insert(target, gradient)
+    ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
+    ctx.wanted = settings, needs_a and form(a), needs_b and form(b), needs_bias and bias.dtype
 
-    def derive(slot: int, like: Form) -> Tensor:
-        first, second = tensors[:slot] + tensors[slot + 1 :]
-        return run_pass(first, second, slot, like, Geometry(*geometry))
+
+def _gradients(run: Callable[..., Any], sum_bias: Callable[..., Any], wanted: Any, gradient: Any, *kept: Any) -> Any:
+    """Of a, b and the bias, on tensors or on a draft's slots."""
+    (target, _, _, *geometry), a_form, b_form, bias_type = wanted
+    tensors = [*kept[:target], gradient, *kept[target:]]
+
+    def derive(made: int, like: Form) -> Any:
+        return run(_gradient_pass(made, like, Geometry(*geometry)), *tensors[:made], *tensors[made + 1 :], None)
 
     return (
-        derive(W if target == X else X, a_form) if needs_a else None,
-        derive(W if target == Y else Y, b_form) if needs_b else None,
-        bias_gradient(gradient, bias_type) if needs_bias else None,
+        derive(W if target == X else X, a_form) if a_form else None,
+        derive(W if target == Y else Y, b_form) if b_form else None,
+        sum_bias((bias_type,), gradient) if bias_type else None,
     )
+
+
+def _draft_gradients(draft: Draft, *arguments: Any) -> Any:
+    return _gradients(partial(_draft_pass, draft), partial(draft_bias_gradient, draft), *arguments)
+
+
+_all_gradients = prepared(_draft_gradients, "conv")
+
+
+def _derive(ctx: Any, gradient: Tensor) -> Any:
+    tensors = gradient, *ctx.saved_tensors
+    if is_plain(tensors) and not is_recorded(*tensors):
+        return _all_gradients(ctx.wanted, *tensors)
+    return _gradients(_PASS, BIAS_GRADIENT, ctx.wanted, *tensors)
 
 
 _PASS = Operator(
     "conv(Tensor a, Tensor b, Tensor? bias, int target, SymInt[] shape, bool channels_last, int[] stride, "
     "int[] dilation, int[] pad, int[] pad_extra, int[] output_pad, int groups, int transposed) -> Tensor",
-    _compute,
+    prepared(_draft_pass, "conv"),
     _allocate,
     _keep,
     _derive,
@@ -129,8 +143,9 @@ def convolve(x: Tensor, w: Tensor, bias: Tensor | None, axes: int, transposed: b
         return convolve(x.unsqueeze(0), w, bias, axes, transposed, *arguments).squeeze(0)
     x, w, bias = autocast(x, w, bias)
     symbolic = torch.compiler.is_compiling() or type(x) is not Tensor
-    hashable = [tuple(s) if isinstance(s, list) else s for s in arguments]
-    settings = (_forward_pass if symbolic else _known_forward_pass)(form(x), form(w), axes, transposed, *hashable)
+    if symbolic or list in map(type, arguments):
+        arguments = tuple([tuple(s) if isinstance(s, list) else s for s in arguments])
+    settings = (_forward_pass if symbolic else _known_forward_pass)(form(x), form(w), axes, transposed, *arguments)
     y: Tensor = _PASS(settings, x, w, bias)
     return y
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._shapes import rows_like
+from .._shapes import dense, rows_like
 from ._operation import Form, Operation, cached, describe, empty, form, is_recorded
 from ._operator import Operator
+from ._prepared import Draft, prepared
 
 
 @cached
@@ -19,20 +20,33 @@ def _operation(op: int, **fields: Any) -> Operation:
     return Operation(_core.Problem(op, **described), precision)
 
 
-def _operator(op: int, schema: str, results: tuple[str, ...], allocate: Callable[..., Any]) -> Callable[..., Any]:
-    """The schema and `results` use the names in the C structs. A setting that the struct lacks is `dtype`."""
+def _operator(op: int, schema: str, results_of: Callable[..., dict[str, Form]]) -> Callable[..., Any]:
+    """The schema and the results, which follow from the settings and the forms, use the names in the C structs.
+    A setting that the struct lacks is `dtype`."""
     parsed = torch._C.parse_schema(schema)
     names = [a.name for a in parsed.arguments if "Tensor" in str(a.type)]
     setting_names = [a.name for a in parsed.arguments[len(names) :] if a.name != "dtype"]
-    written = [a.name for a in parsed.arguments if a.is_write]
+    written = [i for i, a in enumerate(parsed.arguments) if a.is_write]
+
+    def as_returned(results: list[Any]) -> Any:
+        return tuple(results) if len(results) > 1 else results[0] if results else None
+
+    def allocate(settings: tuple[Any, ...], first: Tensor, *_: Any) -> Any:
+        return as_returned([empty(like, first.device) for like in results_of(settings, form(first)).values()])
+
+    def script(draft: Draft, settings: tuple[Any, ...], *inputs: Any) -> Any:
+        made = {name: draft.empty(like) for name, like in results_of(settings, inputs[0].form).items()}
+        slots = dict(zip(names, inputs, strict=True)) | made
+        forms = {name: slot.form for name, slot in slots.items() if slot is not None}
+        draft.run(_operation(op, **forms, **dict(zip(setting_names, settings, strict=False))), slots)
+        return as_returned(list(made.values()))
+
+    run = prepared(script, "matmul")
 
     def compute(settings: tuple[Any, ...], *inputs: Any) -> Any:
-        made = allocate(settings, *inputs)
-        tensors = dict(zip([*names, *results], (*inputs, *(made if len(results) > 1 else [made])), strict=False))
-        forms: dict[str, Form] = {name: form(tensor) for name, tensor in tensors.items() if tensor is not None}
-        _operation(op, **forms, **dict(zip(setting_names, settings, strict=False))).run(inputs[0].device, tensors)
-        torch.autograd.graph.increment_version([tensors[name] for name in written])
-        return made
+        results = run(settings, *inputs)
+        torch.autograd.graph.increment_version([inputs[i] for i in written])
+        return results
 
     operator = Operator(schema, compute, allocate)
 
@@ -49,23 +63,17 @@ _gqa = _operator(
     "gqa(Tensor q, Tensor k, Tensor v, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor seqlens_k, Tensor? bias, "
     "Tensor? sinks, Tensor? block_table, Tensor? cos, Tensor? sin, Tensor? positions, "
     "float scale, float softcap, int window, int interleaved) -> Tensor",
-    ("o",),
-    lambda _, q, *__: empty(rows_like(form(q), q.dtype, q.shape[-1] if q.dim() else 0), q.device),
+    lambda _, q: {"o": rows_like(q, q[0], q[1][-1] if q[1] else 0)},
 )
 _softmax = _operator(
     _core.GQA_SOFTMAX,
     "gqa_softmax(Tensor x, Tensor(a!) y, Tensor seqlens_k, int window, int chunked) -> ()",
-    (),
-    lambda *_: None,
+    lambda *_: {},
 )
 _merge = _operator(
     _core.ATTENTION_MERGE,
     "merge(Tensor part_o, Tensor part_lse, ScalarType? dtype) -> (Tensor, Tensor)",
-    ("o", "lse"),
-    lambda settings, o, _: (
-        o.new_empty(o.shape[1:], dtype=settings[0]),
-        o.new_empty(o.shape[1:4], dtype=torch.float32),
-    ),
+    lambda settings, o: {"o": dense(settings[0] or o[0], o[1][1:]), "lse": dense(torch.float32, o[1][1:4])},
 )
 
 

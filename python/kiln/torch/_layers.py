@@ -9,6 +9,7 @@ from torch import Tensor
 from .. import _core
 from .._shapes import dense
 from ._operation import Form, Operation, cached, describe, empty, form
+from ._prepared import execute
 
 Tensors = dict[str, Tensor | None]
 
@@ -27,20 +28,20 @@ def softmax(*inputs: Tensor, axes: Sequence[int], log: bool) -> Tensor:
     op, names = (_core.SOFTMAX_FORWARD, "x y") if len(inputs) == 1 else (_core.SOFTMAX_BACKWARD, "y dy dx")
     out = torch.empty_like(inputs[0])
     tensors: Tensors = dict(zip(names.split(), (*inputs, out), strict=True))
-    _described(op, {"axes": sum(1 << axis for axis in axes), "log": int(log)}, **tensors).run(out.device, tensors)
+    execute(_described(op, {"axes": sum(1 << axis for axis in axes), "log": int(log)}, **tensors), tensors)
     return out
 
 
 def dropout(op: int, x: Tensor, y: Tensor, p: float, seed: Tensor | None, mask: Tensor | None = None) -> Tensor:
     tensors = {"x": x, "y": y, "mask": mask}
-    _described(op, {}, **tensors).run(x.device, {**tensors, "device_seed": seed}, probability=p)
+    execute(_described(op, {}, **tensors), {**tensors, "device_seed": seed}, probability=p)
     return y
 
 
 def arithmetic(op: int, y: Tensor, *inputs: Tensor, **scalars: float) -> Tensor:
     """The inputs are a and b, as far as the op has them. The scalars are alpha, beta, gamma and value."""
     tensors: Tensors = dict(zip("yab", (y, *inputs), strict=False))
-    _described(op, {}, **tensors).run(y.device, tensors, **scalars)
+    execute(_described(op, {}, **tensors), tensors, **scalars)
     return y
 
 
@@ -49,7 +50,7 @@ def reduce(mode: int, x: Tensor, axes: Sequence[int], indices: bool = False) -> 
     results = {"y": x.new_empty([1 if axis in axes else size for axis, size in enumerate(x.shape)])}
     if indices:
         results["indices"] = torch.empty_like(results["y"], dtype=torch.int64)
-    _described(_core.REDUCE, {"mode": mode}, x=x, **results).run(x.device, {"x": x, **results})
+    execute(_described(_core.REDUCE, {"mode": mode}, x=x, **results), {"x": x, **results})
     return list(results.values())
 
 
@@ -65,7 +66,7 @@ def batch_norm(
             settings[f"{pair}_type"] = mean[0]
     y, dx = (out, None) if dy is None else (dy, out)
     operation = _described(op, settings, x=x, y=y, dx=dx, parameters=tensors["scale"])
-    operation.run(x.device, {**tensors, "y" if dy is None else "dx": out}, **scalars)
+    execute(operation, {**tensors, "y" if dy is None else "dx": out}, **scalars)
     return out
 
 
@@ -75,7 +76,7 @@ def pool(x: Tensor, index_type: torch.dtype | None = None, **settings: Any) -> l
     results = {"y": empty(dense(x.dtype, shape, x.stride(1) == 1), x.device)}
     if index_type is not None:
         results["indices"] = torch.empty_like(results["y"], dtype=index_type)
-    _described(_core.POOLING_FORWARD, settings, x=x, **results).run(x.device, {"x": x, **results})
+    execute(_described(_core.POOLING_FORWARD, settings, x=x, **results), {"x": x, **results})
     return list(results.values())
 
 
@@ -83,7 +84,7 @@ def pool_backward(x: Tensor, dy: Tensor, indices: Tensor | None = None, **settin
     """x gives only the form of the result."""
     dx = torch.empty_like(x)
     operation = _described(_core.POOLING_BACKWARD, settings, x=dx, y=dy, indices=indices)
-    operation.run(x.device, {"dx": dx, "dy": dy, "indices": indices})
+    execute(operation, {"dx": dx, "dy": dy, "indices": indices})
     return dx
 
 
@@ -91,9 +92,9 @@ def lrn(x: Tensor, dy: Tensor | None = None, **settings: Any) -> Tensor:
     """y, or dx if there is a dy. The settings are kiln_lrn's."""
     out = torch.empty_like(x)
     if dy is None:
-        _described(_core.LRN_FORWARD, settings, x=x, y=out).run(x.device, {"x": x, "y": out})
+        execute(_described(_core.LRN_FORWARD, settings, x=x, y=out), {"x": x, "y": out})
     else:
-        _described(_core.LRN_BACKWARD, settings, x=x, y=dy, dx=out).run(x.device, {"x": x, "dy": dy, "dx": out})
+        execute(_described(_core.LRN_BACKWARD, settings, x=x, y=dy, dx=out), {"x": x, "dy": dy, "dx": out})
     return out
 
 
@@ -102,5 +103,5 @@ def ctc(x: Tensor, labels: Tensor, input_lengths: Tensor, label_lengths: Tensor,
     loss, dx = x.new_empty(x.shape[1], dtype=torch.float32), torch.empty_like(x)
     tensors: Tensors = {"x": x, "labels": labels, "loss": loss, "dx": dx}
     lengths = {"input_lengths": input_lengths, "label_lengths": label_lengths}
-    _described(_core.CTC_LOSS, settings, **tensors).run(x.device, {**tensors, **lengths})
+    execute(_described(_core.CTC_LOSS, settings, **tensors), {**tensors, **lengths})
     return [loss, dx]

@@ -1,7 +1,7 @@
-"""Running any of kiln's problems on PyTorch tensors: devices, plans, streams, workspace and PyTorch's switches.
+"""Running any of kiln's problems on PyTorch tensors: devices, forms, plans and PyTorch's switches.
 
 A family's module describes a problem once for each combination of forms and settings, in a function under `@cached`
-that returns an Operation. Each call then costs one look-up and `Operation.run`.
+that returns an Operation. _prepared.py runs it.
 """
 
 import functools
@@ -19,7 +19,6 @@ Form = FormOf[torch.dtype]
 
 cached = functools.lru_cache(maxsize=4096)
 
-_GPU_ALIGNMENT = 16
 _FLOATS = torch.float32, torch.float16, torch.bfloat16
 _TYPES = {
     torch.float32: _core.F32,
@@ -73,7 +72,11 @@ def is_recorded(*tensors: Tensor | None) -> bool:
     """Whether a call must go through an autograd.Function. Unseen, it would silently drop out of a derivative."""
     if forward_ad._current_level >= 0:
         return True
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    if torch.is_grad_enabled():
+        for tensor in tensors:  # any() would take longer than the loop
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
 
 
 def is_supported(tensor: Tensor) -> bool:
@@ -118,26 +121,3 @@ class Operation:
             options = _core.Options(_core.MEASURE if measure else _core.ESTIMATE, flags)
             plan = self._plans[key] = _core.Plan(open_device(device), self.problem, options)
         return plan
-
-    def run(
-        self, device: torch.device, tensors: dict[str, Tensor | None], low_bits: int = 0, /, **others: object
-    ) -> None:
-        """Executes on the device's current stream. Tensors and other arguments go by their names in the C struct.
-        `low_bits` has the bits of any device addresses that are among the others."""
-        for name, tensor in tensors.items():
-            if tensor is None:
-                continue
-            if tensor.device != device:
-                raise ValueError(f"{name} is on {tensor.device}, but the operation runs on {device}")
-            if tensor.is_neg():
-                raise NotImplementedError(f"{name} is a lazily negated view; call resolve_neg() on it first")
-            others[name] = address = tensor.data_ptr()
-            low_bits |= address
-        on_gpu = device.type == "cuda"
-        plan = self.plan(device, _core.UNALIGNED if on_gpu and low_bits % _GPU_ALIGNMENT else 0)
-        if size := plan.workspace:
-            # The allocator hands a freed block only to later work on the same stream, so this may end with the call.
-            workspace = torch.empty(size, dtype=torch.uint8, device=device)
-            others["workspace"], others["workspace_bytes"] = workspace.data_ptr(), size
-        # torch.cuda.current_stream() would cost more than all the rest.
-        plan.execute(others, torch._C._cuda_getCurrentRawStream(device.index) if on_gpu else 0)

@@ -20,17 +20,23 @@ _LIBRARY = torch.library.Library("kiln", "DEF")
 _PLAIN = frozenset((Tensor, torch.nn.Parameter, type(None)))
 
 
-def _is_plain(tensors: Sequence[Any]) -> bool:
-    return _PLAIN.issuperset(map(type, tensors)) and not (
-        tensors[0].is_meta
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
+def is_plain(tensors: Sequence[Any]) -> bool:
+    """Whether nothing watches a call on these tensors, so that it may pass the dispatcher by."""
+    return (
+        not torch.compiler.is_compiling()
+        and _PLAIN.issuperset(map(type, tensors))
+        and not (
+            tensors[0].is_meta
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._is_tracing()
+            or torch._C._are_functorch_transforms_active()
+        )
     )
 
 
 class Operator:
-    """In the schema the tensors come first, of which the last may be a list, and then the settings.
+    """In the schema the tensors come first, of which the last may be a list, and then the settings. Without a
+    list, a call may leave off the last tensors if they are None.
 
     `compute` gives the results, and `allocate` the same without their values. `keep(ctx, settings, tensors, results)`
     saves what `derive(ctx, *gradients)` needs to give the gradient of each tensor; the list's are given one by one.
@@ -52,7 +58,7 @@ class Operator:
         self._singles = sum("Tensor" in kind for kind in kinds) - self._has_list
 
         def forward(ctx: Any, *arguments: Any) -> Any:
-            *tensors, run, settings = arguments
+            tensors, (run, settings) = arguments[:-1], arguments[-1]
             results = run(settings, *tensors)
             if keep:
                 keep(ctx, settings, tensors, results)
@@ -61,7 +67,7 @@ class Operator:
         def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
             if not derive:
                 raise NotImplementedError(f"kiln's {name} has no derivative")
-            return *derive(ctx, *gradients), None, None
+            return *derive(ctx, *gradients), None
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         self._node: Any = type(f"Kiln{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
@@ -72,10 +78,10 @@ class Operator:
         torch.library.register_fake(self._op, self._kernel(allocate), lib=_LIBRARY)
 
     def __call__(self, settings: tuple[Any, ...], *tensors: Any) -> Any:
-        if torch.compiler.is_compiling() or not _is_plain(tensors):
+        if not is_plain(tensors):
             return self._dispatch(settings, *tensors)
         if is_recorded(*tensors):
-            return self._record(*tensors, self._compute, settings)
+            return self._record(*tensors, (self._compute, settings))
         return self._compute(settings, *tensors)
 
     def _dispatch(self, settings: tuple[Any, ...], *tensors: Any) -> Any:
@@ -83,7 +89,7 @@ class Operator:
             raise NotImplementedError("kiln cannot be traced by TorchScript; use torch.export or torch.compile")
         if self._has_list:
             return self._op(*tensors[: self._singles], list(tensors[self._singles :]), *settings)
-        return self._op(*tensors, *settings)
+        return self._op(*tensors, *[None] * (self._singles - len(tensors)), *settings)
 
     def _kernel(self, function: Function) -> Callable[..., Any]:
         """The reverse of _dispatch. Lists become tuples, which can be the keys of a cache."""
@@ -101,5 +107,5 @@ class Operator:
 
     def _with_autograd(self, settings: tuple[Any, ...], *tensors: Any) -> Any:
         if is_recorded(*tensors):
-            return self._node.apply(*tensors, self._below_autograd, settings)
+            return self._node.apply(*tensors, (self._below_autograd, settings))
         return self._below_autograd(settings, *tensors)

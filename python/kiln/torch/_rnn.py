@@ -5,8 +5,7 @@ out once, and a whole network is one node of the autograd graph.
 """
 
 import math
-from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -18,10 +17,13 @@ from .._network import Network
 from .._shapes import dense
 from ._operation import Form, Operation, autocast, cached, describe, empty, form, is_recorded, is_supported, new_seed
 from ._operator import Operator
+from ._prepared import Draft, Slot, form_of, prepared
 
 Settings = tuple[Any, ...]
 """The fields of a Network, then a packed sequence's steps and batch (or zeros), and the cell state's type.
 The forward pass adds whether it trains, and the backward pass which gradients are wanted."""
+Make = Callable[[Form], Any]
+"""Gives a tensor, or a draft's slot."""
 
 _SHARED = len(Network._fields) + 3
 _SCHEMA = (
@@ -32,10 +34,6 @@ _SCHEMA = (
 
 def _swapped(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return sizes[1], sizes[0], sizes[2]
-
-
-def _form(tensor: Tensor | None) -> Form | None:
-    return None if tensor is None else form(tensor)
 
 
 @cached
@@ -61,8 +59,8 @@ class _Shape:
         packed = len(shape) == 2
         self._fields = net.fields() | ({"layout": _core.RNN_PACKED, "steps": steps, "batch": batch} if packed else {})
         self._swaps = net.batch_first and not packed
-        self._weights = {slot: sizes for slot, sizes in enumerate(net.weight_shapes()) if sizes}
-        self._table = array("Q", [0] * len(net.weight_shapes()))
+        self._table_shapes = net.weight_shapes()
+        self.weights = [dense(dtype, sizes) for sizes in self._table_shapes if sizes]
 
         states = net.layers * net.directions, batch if packed else shape[not self._swaps]
         width = net.projection or net.hidden
@@ -80,86 +78,76 @@ class _Shape:
         precision = torch.backends.cudnn.rnn if self.y[0] == torch.float32 else None
         return Operation(_core.Problem(op, **self._fields, **tensors), precision)
 
-    def table(self, weights: Sequence[Tensor], device: torch.device) -> tuple["array[int]", int]:
-        """The array of kiln_rnn_weights, and all the bits of its addresses."""
-        table, bits, dtype = self._table[:], 0, self.y[0]
-        for (slot, shape), weight in zip(self._weights.items(), weights, strict=True):
+    def table(self, weights: Sequence[Slot], device: torch.device) -> list[Slot | None]:
+        """The array of kiln_rnn_weights."""
+        if len(weights) != len(self.weights):
+            raise ValueError(f"rnn: there are {len(weights)} weights, but the network has {len(self.weights)}")
+        for weight, like in zip(weights, self.weights, strict=True):
+            dtype, shape, stride = weight.form
             if weight.device != device:
                 raise ValueError(f"rnn: a weight is on {weight.device}, but the input is on {device}")
-            if weight.dtype != dtype:
-                raise ValueError(f"rnn: the input is {dtype}, but a weight is {weight.dtype}")
-            if weight.shape != shape:
-                raise ValueError(f"rnn: a weight has shape {list(weight.shape)}, but needs {list(shape)}")
-            if not weight.is_contiguous():
-                raise ValueError(f"rnn: a weight has strides {list(weight.stride())}, but must be contiguous")
-            table[slot] = address = weight.data_ptr()
-            bits |= address
-        return table, bits
+            if dtype != like[0]:
+                raise ValueError(f"rnn: the input is {like[0]}, but a weight is {dtype}")
+            if shape != like[1]:
+                raise ValueError(f"rnn: a weight has shape {list(shape)}, but needs {list(like[1])}")
+            if any(size > 1 and step != needed for size, step, needed in zip(shape, stride, like[2], strict=True)):
+                raise ValueError(f"rnn: a weight has strides {list(stride)}, but must be contiguous")
+        given = iter(weights)
+        return [next(given) if shape else None for shape in self._table_shapes]
+
+    def results(self, make: Make, wanted: Settings) -> Any:
+        """y, hy, cy, and the reserve if that is wanted."""
+        return tuple([like and make(like) for like in (self.y, self.hy, self.cy, self.reserve if wanted[0] else None)])
+
+    def gradients(self, make: Make, wanted: Settings) -> Any:
+        """Of x, hx, cx and the weights."""
+        states = zip((self.dx, self.hy, self.cy), wanted, strict=False)
+        made = [make(like) if like and wants else None for like, wants in states]
+        return *made, [make(like) for like in self.weights] if wanted[3] else []
 
 
 _shape_of = cached(_Shape)
 _operation_of = cached(_Shape.operation)
 
 
-def _address(lengths: Tensor | None) -> int:
-    return 0 if lengths is None else lengths.data_ptr()
-
-
-def _empties(device: torch.device, *forms: Form | None) -> Any:
-    return tuple([like and empty(like, device) for like in forms])
-
-
-def _results(shape: _Shape, trains: bool, device: torch.device) -> Any:
-    return _empties(device, shape.y, shape.hy, shape.cy, shape.reserve if trains else None)
-
-
-def _forward(settings: Settings, x: Tensor, *tensors: Any) -> Any:
-    hx, cx, lengths, seed, *weights = tensors
-    x_form, device, trains = form(x), x.device, settings[_SHARED]
-    shape = _shape_of(settings[:_SHARED], x_form)
-    table, bits = shape.table(weights, device)
-    y, hy, cy, reserve = results = _results(shape, trains, device)
+def _forward(draft: Draft, settings: Settings, x: Slot, *slots: Any) -> Any:
+    hx, cx, lengths, seed, *weights = slots
+    shape, trains = _shape_of(settings[:_SHARED], x.form), settings[_SHARED]
+    table = shape.table(weights, draft.device)
+    y, hy, cy, reserve = results = shape.results(draft.empty, (trains,))
     op = _core.RNN_FORWARD_TRAINING if trains else _core.RNN_FORWARD
-    _operation_of(shape, op, x_form, shape.y, _form(hx), _form(cx), shape.hy, shape.cy).run(
-        device,
-        {"x": x, "hx": hx, "cx": cx, "y": y, "hy": hy, "cy": cy, "reserve": reserve, "device_seed": seed},
-        bits,
-        weights=table.buffer_info()[0],
-        lengths=_address(lengths),
+    tensors = {"x": x, "y": y, "hx": hx, "cx": cx, "hy": hy, "cy": cy}
+    draft.run(
+        _operation_of(shape, op, *map(form_of, tensors.values())),
+        tensors | {"reserve": reserve, "device_seed": seed, "weights": table},
+        lengths=lengths,
         reserve_bytes=shape.reserve[1][0],
     )
     return results
 
 
-def _gradients(shape: _Shape, wanted: Settings, device: torch.device, weights: Sequence[Tensor]) -> Any:
-    """Of x, hx, cx and the weights."""
-    forms = [like if wants else None for like, wants in zip((shape.dx, shape.hy, shape.cy), wanted, strict=False)]
-    return *_empties(device, *forms), [torch.empty_like(weight) for weight in weights] if wanted[3] else []
-
-
-def _backward(settings: Settings, x: Tensor, *tensors: Any) -> Any:
-    lengths, reserve, dy, dhy, dcy, *weights = tensors
-    x_form, device = form(x), x.device
-    shape = _shape_of(settings[:_SHARED], x_form)
-    dx, dhx, dcx, dweights = results = _gradients(shape, settings[_SHARED:], device, weights)
-    shared = {"lengths": _address(lengths), "reserve_bytes": reserve.numel()}
-    table, bits = shape.table(weights, device)
-    _operation_of(shape, _core.RNN_BACKWARD_DATA, shape.dx, *map(_form, (dy, dhx, dcx, dhy, dcy))).run(
-        device,
-        {"dy": dy, "dhy": dhy, "dcy": dcy, "dx": dx, "dhx": dhx, "dcx": dcx, "reserve": reserve},
-        bits,
-        weights=table.buffer_info()[0],
-        **shared,
-    )
+def _backward(draft: Draft, settings: Settings, x: Slot, *slots: Any) -> Any:
+    lengths, reserve, dy, dhy, dcy, *weights = slots
+    shape = _shape_of(settings[:_SHARED], x.form)
+    dx, dhx, dcx, dweights = results = shape.gradients(draft.empty, settings[_SHARED:])
+    shared = {"lengths": lengths, "reserve_bytes": math.prod(reserve.form[1])}
+    tensors = {"dy": dy, "dhx": dhx, "dcx": dcx, "dhy": dhy, "dcy": dcy}
+    data = _operation_of(shape, _core.RNN_BACKWARD_DATA, shape.dx, *map(form_of, tensors.values()))
+    draft.run(data, tensors | {"dx": dx, "reserve": reserve, "weights": shape.table(weights, draft.device)}, **shared)
     if dweights:
-        table, bits = shape.table(dweights, device)
-        _operation_of(shape, _core.RNN_BACKWARD_WEIGHTS, x_form).run(
-            device, {"x": x, "reserve": reserve}, bits, dweights=table.buffer_info()[0], **shared
-        )
+        tensors = {"x": x, "reserve": reserve, "dweights": shape.table(dweights, draft.device)}
+        draft.run(_operation_of(shape, _core.RNN_BACKWARD_WEIGHTS, x.form), tensors, **shared)
     return results
 
 
-def _keep(ctx: Any, settings: Settings, tensors: list[Any], results: Any) -> None:
+def _allocator(outputs: Callable[..., Any]) -> Callable[..., Any]:
+    def allocate(settings: Settings, x: Tensor, *_: Any) -> Any:
+        return outputs(_Shape(settings[:_SHARED], form(x)), lambda like: empty(like, x.device), settings[_SHARED:])
+
+    return allocate
+
+
+def _keep(ctx: Any, settings: Settings, tensors: Sequence[Any], results: Any) -> None:
     x, _, _, lengths, _, *weights = tensors
     if not settings[_SHARED]:
         raise ValueError("rnn: the gradients need `trains`")
@@ -181,8 +169,8 @@ def _derive(ctx: Any, dy: Tensor | None, dhy: Tensor | None, dcy: Tensor | None,
 _FORWARD = Operator(
     f"rnn(Tensor x, Tensor? hx, Tensor? cx, Tensor? lengths, Tensor? seed, {_SCHEMA}, bool trains)"
     " -> (Tensor, Tensor, Tensor?, Tensor?)",
-    _forward,
-    lambda settings, x, *_: _results(_Shape(settings[:_SHARED], form(x)), settings[_SHARED], x.device),
+    prepared(_forward, "rnn"),
+    _allocator(_Shape.results),
     _keep,
     _derive,
 )
@@ -190,8 +178,8 @@ _FORWARD = Operator(
 _BACKWARD = Operator(
     f"rnn_backward(Tensor x, Tensor? lengths, Tensor reserve, Tensor dy, Tensor? dhy, Tensor? dcy, {_SCHEMA},"
     " bool dx, bool dhx, bool dcx, bool dweights) -> (Tensor?, Tensor?, Tensor?, Tensor[])",
-    _backward,
-    lambda settings, x, *rest: _gradients(_Shape(settings[:_SHARED], form(x)), settings[_SHARED:], x.device, rest[5:]),
+    prepared(_backward, "rnn"),
+    _allocator(_Shape.gradients),
 )
 
 
