@@ -3,23 +3,26 @@
 
 #include <stdlib.h>
 
+/* Solvers that share this function share their snapshots. */
+typedef kiln_status packer(const kiln_plan *plan, const void *weights, void *packed, void *stream);
+
 struct kiln_packed {
     kiln_device *device;
     void *memory;
     char *data; /* what the solver gets; a plain copy with negative strides starts inside `memory` */
     kiln_tensor weights;
-    const solver *solver; /* NULL for a plain copy */
+    packer *packer; /* NULL for a plain copy */
     char form[sizeof((kiln_plan *)0)->packed_form];
 };
 
-static const solver *packer_of(const kiln_plan *plan) { return plan->packed_bytes ? plan->candidate.solver : NULL; }
+static packer *packer_of(const kiln_plan *plan) { return plan->packed_bytes ? plan->candidate.solver->pack : NULL; }
 
 static kiln_status fill(const kiln_plan *plan, const char *weights, kiln_packed *packed, void *stream) {
     kiln_device *device = packed->device;
-    if (packed->solver) {
+    if (packed->packer) {
         TRY(kiln_alloc(device, plan->packed_bytes, &packed->memory));
         packed->data = packed->memory;
-        return packed->solver->pack(plan, weights, packed->data, stream);
+        return packed->packer(plan, weights, packed->data, stream);
     }
     size_t bytes = kiln_tensor_bytes(&packed->weights);
     if (!bytes) return KILN_OK;
@@ -41,7 +44,7 @@ kiln_status kiln_pack_weights(const kiln_plan *plan, const void *weights, kiln_p
     if (!packed) return out_of_memory("packed weights");
     packed->device = device_retain(p->device);
     packed->weights = p->operands[p->weights].tensor;
-    packed->solver = packer_of(plan);
+    packed->packer = packer_of(plan);
     memcpy(packed->form, plan->packed_form, sizeof packed->form);
     kiln_status status = fill(plan, weights, packed, stream);
     if (status) kiln_packed_destroy(packed);
@@ -70,9 +73,9 @@ kiln_status packed_bind(const kiln_plan *plan, call *c) {
         return bad_argument("%s: packed_w came from %s weights %s, but the plan's are %s %s or have other strides",
                             name, kiln_type_name(packed->weights.type), tensor_shape(&packed->weights).chars,
                             kiln_type_name(weights->type), tensor_shape(weights).chars);
-    if (packed->solver != packer_of(plan) || strcmp(packed->form, plan->packed_form) != 0)
+    if (packed->packer != packer_of(plan) || strcmp(packed->form, plan->packed_form) != 0)
         return bad_argument("%s: packed_w is in the form \"%s\", but this plan reads \"%s\"; pack again with this plan",
-                            name, packed->solver ? packed->form : "plain",
+                            name, packed->packer ? packed->form : "plain",
                             packer_of(plan) ? plan->packed_form : "plain");
     c->data[p->weights] = packed->data;
     return KILN_OK;

@@ -116,7 +116,7 @@ struct kiln_plan {
     candidate candidate;
     void *state;
     size_t packed_bytes;
-    char packed_form[64]; /* with the solver's name and the weights' description, it must fix the packed bytes */
+    char packed_form[64]; /* with the solver's `pack` and the weights' description, it must fix the packed bytes */
     struct plan_block *blocks;
 };
 

@@ -6,9 +6,8 @@
  */
 #include "ops/conv/cpu_epilogue.h"
 
-#include <inttypes.h>
+#include "ops/conv/cpu_packed.h"
 #include <math.h>
-#include <stdio.h>
 
 /* ---- Choosing ---- */
 
@@ -22,17 +21,8 @@ static bool has_one_chunk(const layout *l) {
 static i64 spare_panels(const layout *l) { return l->g.problem->type == KILN_I8; }
 static i64 own_weight_panels(const layout *l) { return l->t.supply == WEIGHTS_BY_TASK; }
 
-/* Weights packed ahead are [bundle][panel], each with all source channels and taps. */
-static i64 packed_panels(const layout *l) {
-    return ceil_div(l->g.target.size[GROUP], l->bundle) * ceil_div(l->g.target.size[CHANNEL], l->panel);
-}
-
-static size_t packed_bytes(const layout *l) {
-    return l->t.supply == WEIGHTS_AHEAD ? (size_t)(packed_panels(l) * l->weight_floats) * sizeof(float) : 0;
-}
-
 static size_t workspace_bytes(const layout *l) {
-    return l->g.problem->base.flags & KILN_PACKED_WEIGHTS ? 0 : packed_bytes(l);
+    return l->t.supply != WEIGHTS_AHEAD || l->g.problem->base.flags & KILN_PACKED_WEIGHTS ? 0 : packed_bytes(l);
 }
 
 /* Too many to stay in the cache from one tile to the next. */
@@ -110,65 +100,8 @@ static void propose(const problem *base, proposals *out) {
 }
 
 static kiln_status build(kiln_plan *plan) {
-    layout *l = plan->state;
-    layout_from(l, plan);
-    if (plan->problem->flags & KILN_PACKED_WEIGHTS) plan->packed_bytes = packed_bytes(l);
-    snprintf(plan->packed_form, sizeof plan->packed_form,
-             "%s%s panels of %" PRId64 " in %" PRId64 " of %" PRId64 " groups", l->t.backward ? "backward" : "forward",
-             l->taps_apart ? " tap" : "", l->width, l->bundle, l->g.target.size[GROUP]);
-    return KILN_OK;
-}
-
-/* ---- Weights ---- */
-
-static i64 offset_of(const box_block *block, const i64 *stride, int axes) {
-    i64 offset = 0;
-    for (int i = 0; i < axes; i++) offset += block->start[i] * stride[i];
-    return offset;
-}
-
-static i64 packed_offset(const layout *l, const box_block *block) {
-    i64 bundle = block->start[GROUP] / l->bundle;
-    i64 panel = bundle * ceil_div(l->g.target.size[CHANNEL], l->panel) + block->start[CHANNEL] / l->panel;
-    return panel * l->weight_floats + offset_of(block, l->weight_stride, PLACE_AXES);
-}
-
-static void copy_weights(const layout *l, float *to, const void *weights, const box_block *block) {
-    box b = box_of(&l->g.weights, block, l->weight_stride);
-    l->g.box->load(to, weights, &b);
-}
-
-/* Packed weights of some source channels and all taps: so many runs of floats, `stride` apart. */
-typedef struct {
-    i64 runs, floats, stride;
-} packed_extent;
-
-static packed_extent extent_of(const layout *l, i64 channels) {
-    return (packed_extent){l->taps_apart ? conv_taps(l->g.problem) : 1, channels * l->weight_stride[OUTER],
-                           l->weight_stride[WIDTH]};
-}
-
-/* Shares the work among the threads of the enclosing parallel region. */
-static void pack_all(const layout *l, const void *weights, float *packed) {
-    const i64 *size = l->g.weights.size;
-    i64 most[BOX_AXES] = {4 * LINE_FLOATS, size[DEPTH], size[HEIGHT], size[WIDTH], l->bundle, l->panel};
-    i64 blocks = box_block_count(size, most);
-#pragma omp for schedule(static)
-    for (i64 i = 0; i < blocks; i++) {
-        box_block block = box_block_at(size, most, i);
-        float *to = packed + packed_offset(l, &block);
-        /* Idle lanes must not hold subnormal numbers, which some machines multiply slowly. */
-        packed_extent e = extent_of(l, block.size[OUTER]);
-        for (i64 run = 0; block.size[GROUP] * block.size[CHANNEL] < l->width && run < e.runs; run++)
-            memset(to + run * e.stride, 0, (size_t)e.floats * sizeof *to);
-        copy_weights(l, to, weights, &block);
-    }
-}
-
-static kiln_status pack(const kiln_plan *plan, const void *weights, void *packed, void *stream) {
-    (void)stream;
-#pragma omp parallel num_threads(plan->problem->threads)
-    pack_all(plan->state, weights, packed);
+    layout_from(plan->state, plan);
+    packed_declare(plan);
     return KILN_OK;
 }
 
@@ -190,7 +123,8 @@ static const float *weights_of(const worker *k, const box_block *block) {
     if (!block->size[OUTER]) return k->weights;
     if (l->t.supply == WEIGHTS_AHEAD) return k->packed + packed_offset(l, block);
     if (l->t.supply == WEIGHTS_IN_PLACE) return (const float *)given + offset_of(block, l->weight_stride, BOX_AXES);
-    copy_weights(l, k->weights, given, block);
+    box b = box_of(&l->g.weights, block, l->weight_stride);
+    l->g.box->load(k->weights, given, &b);
     return k->weights;
 }
 
@@ -251,12 +185,8 @@ static stage stage_at(const layout *l, i64 task, i64 index) {
 static void expect_weights(worker *k, box_block panel) {
     const layout *l = k->layout;
     if (!weights_are_far(l) || !panel.size[OUTER]) return;
-    packed_extent e = extent_of(l, panel.size[OUTER]);
-    const i64 bytes = sizeof(float);
     if (l->t.supply != WEIGHTS_AHEAD) expect_block(&l->g, &k->window.ahead, k->call, &l->g.weights, &panel);
-    else if (l->chunk_taps == conv_taps(l->g.problem))
-        lookahead_add(&k->window.ahead, k->packed + packed_offset(l, &panel), e.floats * bytes, e.runs,
-                      e.stride * bytes);
+    else if (l->chunk_taps == conv_taps(l->g.problem)) packed_expect(l, &k->window.ahead, k->packed, &panel);
 }
 
 /* The target is met after a panel's last chunk, or if it holds the sums, during the next panel's first. */
@@ -354,4 +284,4 @@ const solver conv_cpu_data = {.name = "conv.cpu_data",
                               .state_size = sizeof(layout),
                               .build = build,
                               .run = run,
-                              .pack = pack};
+                              .pack = pack_snapshot};

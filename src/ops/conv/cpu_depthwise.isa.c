@@ -19,13 +19,6 @@ typedef struct {
     i64 repeated; /* the last vector overlaps the one before it by so many lanes */
 } place;
 
-/* Keeps one running offset, where the compiler would keep one on the stack for each input. */
-INLINE i64 advanced(i64 offset, i64 step) {
-    offset += step;
-    __asm__("" : "+r"(offset));
-    return offset;
-}
-
 INLINE void add_row_to_pixels(const depthwise_tile *t, const place *p, int taps, tap_piece piece, vec sums[RUN]) {
     vec filter[PIECE_TAPS];
     i64 at = piece.weights, step = t->source_step[WIDTH];

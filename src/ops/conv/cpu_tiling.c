@@ -151,7 +151,7 @@ static void set_panel(layout *l) {
     l->width = round_up(l->panel * l->bundle, l->g.product->lanes);
 }
 
-static void layout_complete(layout *l) {
+void layout_complete(layout *l) {
     for (int i = 0; i < BOX_AXES; i++) {
         l->tile[i] = l->t.tile[i];
         l->chunk[i] = i < PLACE_AXES ? l->t.chunk[i] : l->t.tile[i];

@@ -98,6 +98,8 @@ typedef struct {
 geometry geometry_of(const conv_problem *p, bool backward);
 /* A tensor with the target's shape, such as the residual. */
 tensor_view view_like(const tensor_view *like, int index, const conv_strides *s);
+/* Works out the rest of a layout from its geometry and tiling. */
+void layout_complete(layout *l);
 /* The layout of the plan's candidate. */
 void layout_from(layout *l, const kiln_plan *plan);
 
@@ -127,6 +129,19 @@ box_block reach_of(const geometry *g, const box_block *tile, const box_block *we
 
 /* Rows a multiple of many cache lines apart would crowd into a few of the cache's sets. */
 static inline i64 spread(i64 floats) { return floats % (4 * (i64)LINE_FLOATS) ? floats : floats + LINE_FLOATS; }
+
+/* For unrolled kernels: keeps one running offset, where the compiler would keep one on the stack for each access. */
+static inline i64 advanced(i64 offset, i64 step) {
+    offset += step;
+    __asm__("" : "+r"(offset));
+    return offset;
+}
+
+static inline i64 offset_of(const box_block *block, const i64 *stride, int axes) {
+    i64 offset = 0;
+    for (int i = 0; i < axes; i++) offset += block->start[i] * stride[i];
+    return offset;
+}
 
 /* ---- Choosing ---- */
 

@@ -1,0 +1,116 @@
+/* How the two Winograd solvers see a convolution: as one matrix product for each point of a tile.
+ *
+ *     sums[point][tile][filter] = sum over the terms of  source[point][tile][term] * weights[point][term][filter]
+ *
+ * Filters are the target's channels. A term is a source channel and a piece of the filter: a filter that is longer than
+ * a tile takes, or strided, or has an axis that is not transformed, is cut into pieces. Each phase of a strided backward
+ * pass has points of its own. A block is a box of the target, with all the tiles that cover it. */
+#pragma once
+
+#include "ops/conv/cpu_transform.h"
+
+/* A candidate's settings. */
+typedef struct {
+    i32 points, outputs; /* of a tile, on each axis that is transformed */
+    i32 block[BOX_AXES]; /* of the target, in one task */
+    i32 panel, chunk;    /* filters and source channels that are transformed at a time */
+    i32 channels;        /* backward weights: source channels in one task */
+    i32 splits;          /* backward weights: the blocks are shared out among so many partial sums */
+    /* Transformed once for all tasks, into the workspace. */
+    bool source_ahead, weights_ahead;
+} winograd_settings;
+
+typedef struct {
+    i64 points, outputs, taps; /* of a tile; all 1 if the axis is not transformed */
+    /* Pixels and taps this far apart move by the same number of source positions. */
+    i64 pixel_gap, tap_gap, source_gap;
+    i64 phases, pieces; /* the pieces are those of one phase */
+} winograd_axis;
+
+typedef struct {
+    layout packed; /* with KILN_PACKED_WEIGHTS */
+    geometry g;
+    winograd_settings s;
+    winograd_axis axis[PLACE_AXES];
+    i64 points, pieces; /* over all axes; the points of all phases */
+
+    i64 block[BOX_AXES], tiles;  /* the most in a block */
+    i64 reach[BOX_AXES];         /* the most of the source that it reads */
+    i64 width, widest_chunk;     /* the whole vectors of a panel; the last chunk also has the odd channels */
+    i64 row, source_point;       /* the transformed source: floats from tile to tile, and from point to point */
+    i64 weight_point, sum_point; /* the same for transformed weights of a panel, and for its transformed pixels */
+    i64 line_floats, staging_floats;
+} winograd;
+
+/* Of an operand of the products. */
+static inline i64 winograd_floats(const winograd *w, i64 point_stride) { return w->points * point_stride; }
+
+static inline bool is_direct_view(const tensor_view *v) { return v->type == KILN_F32 && v->stride[CHANNEL] == 1; }
+
+/* ---- Choosing ---- */
+
+/* The work of an average block, in cycles. */
+typedef struct {
+    double blocks, tiles; /* how many there are in all groups, and in one block */
+    double source;        /* to transform one source channel */
+    double target;        /* to transform one filter's pixels, either way */
+    double weights;       /* to transform the weights of one source channel and filter, either way */
+} winograd_costs;
+
+/* Is called for each form of tile and shape of block that is worth trying, with `s.block` set on the axes of place. */
+typedef void winograd_visitor(winograd *w, const winograd_costs *costs, void *context);
+/* False if Winograd's method cannot pay, and then the solver has declined. */
+bool winograd_visit(const conv_problem *p, proposals *out, winograd_visitor *visit, void *context);
+/* The cycles that a thread waits for so many floats that are not in its level-2 cache, while it works for `busy`. */
+double winograd_wait(double floats, double busy);
+/* The share of so many floats that a core's own cache loses between two passes over them. */
+double winograd_spill(const winograd *w, double floats);
+
+/* Works out the sizes of the buffers. A transformed source has `channels`, and transformed weights `weight_channels`. */
+void winograd_lay_out(winograd *w, i64 channels, i64 weight_channels);
+/* The geometry and settings of the plan's candidate. */
+void winograd_from(winograd *w, const kiln_plan *plan);
+void winograd_offer(proposals *out, const winograd *w, double seconds, size_t workspace);
+
+/* ---- Running ---- */
+
+/* The tiles of one phase along an axis of a block of this size. */
+i64 winograd_tiles(const winograd_axis *a, i64 size);
+/* The same over all axes. */
+i64 winograd_block_tiles(const winograd *w, const box_block *block);
+
+/* Source channels are cut into chunks of whole vectors, and the last one also takes the odd ones. */
+static inline i64 winograd_whole_channels(const winograd *w) {
+    return w->g.source.size[CHANNEL] - w->g.source.size[CHANNEL] % w->g.product->lanes;
+}
+
+/* The weights of the chunk that starts at a channel, for the group and the filters of a block. */
+box_block winograd_chunk(const winograd *w, const box_block *block, i64 channel);
+
+/* One thread's means to move between the tensors and the points. */
+typedef struct {
+    const winograd *w;
+    const call *call;
+    tile_line *lines;
+    float *staging; /* channels-last copies of what cannot be transformed where it lies */
+    lookahead ahead;
+} winograd_mover;
+
+/* Takes line_floats + staging_floats of the scratch, and gives the rest. */
+float *mover_open(winograd_mover *m, const winograd *w, const call *c, float *scratch);
+
+/* Each operand of the products has its terms in the order [chunk][piece][channel]. `points` is at the first of those
+ * that are moved, and a block has one panel of filters unless it stands for the source. */
+void source_to_points(winograd_mover *m, const box_block *block, i64 channel, i64 end, float *points);
+void target_to_points(winograd_mover *m, const box_block *block, float *points);
+void weights_to_points(winograd_mover *m, const box_block *chunk, float *points);
+/* Through the epilogue. */
+void target_from_points(winograd_mover *m, const box_block *block, float *points);
+/* To a buffer with the strides that `winograd_weight_strides` gives. */
+void weights_from_points(winograd_mover *m, const box_block *chunk, float *points, float *buffer);
+/* Gives the floats of one source channel. */
+i64 winograd_weight_strides(const winograd *w, i64 stride[BOX_AXES]);
+
+/* These add to the lookahead what the functions above will read. */
+void expect_source(winograd_mover *m, const box_block *block, i64 channel, i64 end);
+void expect_weights_of(winograd_mover *m, const box_block *chunk);
