@@ -7,6 +7,7 @@
 #include "ops/conv/cpu_epilogue.h"
 
 #include "ops/conv/cpu_packed.h"
+#include "ops/conv/cpu_search.h"
 #include <math.h>
 
 /* ---- Choosing ---- */
@@ -56,20 +57,13 @@ static double estimate(const layout *l) {
     return seconds + threaded_seconds(g->problem, packing, (i64)(c.bundles * c.panels * c.channel_chunks));
 }
 
-typedef struct {
-    tiling tiling;
-    double seconds;
-    size_t workspace;
-} best_tiling;
-
-static void consider(layout *l, void *context) {
-    best_tiling *best = context;
+static judgement judge(layout *l, int narrowing) {
+    (void)narrowing;
     /* With one chunk a panel is done before the next begins, so all can use the same sums. */
-    i64 weights = own_weight_panels(l), panels = l->tile[CHANNEL] / l->panel;
-    if (!layout_fit(l, MOST_TERMS, 1 + spare_panels(l), weights)) return;
-    if (panels > 1 && !has_one_chunk(l) && !layout_fit(l, MOST_TERMS, panels + spare_panels(l), weights)) return;
-    double seconds = estimate(l);
-    if (seconds < best->seconds) *best = (best_tiling){l->t, seconds, workspace_bytes(l)};
+    i64 weights = own_weight_panels(l), panels = l->t.tile[CHANNEL] / l->panel;
+    bool fits = layout_fit(l, MOST_TERMS, 1 + spare_panels(l), weights);
+    if (fits && panels > 1 && !has_one_chunk(l)) fits = layout_fit(l, l->chunk[OUTER], panels + spare_panels(l), weights);
+    return fits ? (judgement){estimate(l), workspace_bytes(l)} : (judgement){INFINITY};
 }
 
 static bool can_supply(const geometry *g, tiling t) {
@@ -90,13 +84,12 @@ static void propose(const problem *base, proposals *out) {
     }
     tiling t = {.backward = p->pass == PASS_BACKWARD_DATA};
     geometry g = geometry_of(p, t.backward);
-    for (t.lanes = ACROSS_CHANNELS; t.lanes <= (p->groups > 1 ? ACROSS_GROUPS : ACROSS_PIXELS); t.lanes++) {
-        for (t.supply = WEIGHTS_BY_TASK; t.supply <= WEIGHTS_AHEAD; t.supply++) {
-            best_tiling best = {.seconds = INFINITY};
-            if (can_supply(&g, t)) tilings_visit(&g, t, consider, &best);
-            if (best.seconds < INFINITY) tiling_offer(out, &best.tiling, best.seconds, best.workspace);
-        }
-    }
+    tiling ways[MOST_WAYS];
+    int count = 0;
+    for (t.lanes = ACROSS_CHANNELS; t.lanes <= (p->groups > 1 ? ACROSS_GROUPS : ACROSS_PIXELS); t.lanes++)
+        for (t.supply = WEIGHTS_BY_TASK; t.supply <= WEIGHTS_AHEAD; t.supply++)
+            if (can_supply(&g, t)) ways[count++] = t;
+    tilings_offer(p, ways, count, judge, out);
 }
 
 static kiln_status build(kiln_plan *plan) {

@@ -96,11 +96,11 @@ static double excess(const scheme *d) {
     const i64 *tile = d->s.tile;
     double runs = (double)runs_in_row(d), floats = (double)(source_buffer(d) + d->target_floats);
     double most = (floats + (double)((1 + is_gradient(d)) * d->weight_floats)) / SCRATCH_FLOATS;
-    most = fmax(most, (double)d->source_floats / SCRATCH_FLOATS);
-    most = fmax(most, fmax((double)max_of(tile[DEPTH], tile[HEIGHT]) / MOST_SIDE,
+    most = larger(most, (double)d->source_floats / SCRATCH_FLOATS);
+    most = larger(most, larger((double)max_of(tile[DEPTH], tile[HEIGHT]) / MOST_SIDE,
                            runs * (double)pieces_in_run(d) / MOST_PIECES));
     if (!is_gradient(d)) return most;
-    return fmax(most, runs * (double)tile[OUTER] * (double)tile[DEPTH] * (double)tile[HEIGHT] / MOST_RUNS);
+    return larger(most, runs * (double)tile[OUTER] * (double)tile[DEPTH] * (double)tile[HEIGHT] / MOST_RUNS);
 }
 
 static double move_cycles(const scheme *d, const tensor_view *v, const i64 *size, const i64 *stride) {
@@ -127,7 +127,7 @@ static double estimate(const scheme *d) {
     double places = (double)runs_in_row(d) * (double)tile[GROUP] / g->product->lanes, rows = 1;
     for (int i = OUTER; i < WIDTH; i++) {
         places *= (double)tile[i];
-        rows *= fmin((double)g->weights.size[i] / (double)g->rule[i].down, (double)g->source.size[i]);
+        rows *= smaller((double)g->weights.size[i] / (double)g->rule[i].down, (double)g->source.size[i]);
     }
     double run = d->kernels->run_pixels, taps = (double)g->weights.size[WIDTH], pieces = (double)pieces_in_run(d);
     double row = (run * taps / 2 + pieces * run / 2 + taps) / (double)g->rule[WIDTH].down;
@@ -165,7 +165,8 @@ static void offer_best(scheme d, bool may_split, proposals *out) {
         double seconds = INFINITY;
         for (int axis = OUTER; axis <= GROUP; axis++) {
             scheme half = d;
-            if (halve(&half, axis, may_split) && estimate(&half) < seconds) next = half, seconds = estimate(&half);
+            double estimated = halve(&half, axis, may_split) ? estimate(&half) : INFINITY;
+            if (estimated < seconds) next = half, seconds = estimated;
         }
         if (seconds == INFINITY || seconds > 2 * least) break;
         d = next;

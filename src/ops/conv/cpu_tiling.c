@@ -1,8 +1,6 @@
 /* The geometry, buffer layouts and shared cost model of the CPU solvers. */
 #include "ops/conv/cpu_tiling.h"
 
-#include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* ---- Geometry ---- */
@@ -28,6 +26,7 @@ geometry geometry_of(const conv_problem *p, bool backward) {
                   .source = backward ? y : x,
                   .target = backward ? x : y,
                   .rule[OUTER] = {1, 1, 1, 0},
+                  .room = min_of(SCRATCH_FLOATS, p->base.device->cpu.l2_bytes * 3 / 4 / (i64)sizeof(float)),
                   .looks_ahead = problem_bytes(&p->base) > (double)p->base.device->cpu.l2_bytes / 2};
     const conv_strides *w = &p->w;
     g.weights =
@@ -46,7 +45,8 @@ geometry geometry_of(const conv_problem *p, bool backward) {
 }
 
 box box_of(const tensor_view *v, const box_block *block, const i64 stride[BOX_AXES]) {
-    box b = {.type = v->type, .rank = BOX_AXES};
+    box b; /* every field is set below, and clearing it first shows in the time of planning */
+    b.type = v->type, b.rank = BOX_AXES, b.offset = 0;
     for (int i = 0; i < BOX_AXES; i++) {
         b.offset += block->start[i] * v->stride[i];
         b.axis[i] = (box_axis){block->size[i], stride[i], v->stride[i]};
@@ -145,7 +145,7 @@ static void lay_out_weights(layout *l) {
     if (l->t.supply == WEIGHTS_IN_PLACE) memcpy(l->weight_stride, l->g.weights.stride, sizeof l->weight_stride);
 }
 
-static void set_panel(layout *l) {
+void layout_set_panel(layout *l) {
     l->bundle = l->t.lanes == ACROSS_GROUPS ? l->g.product->lanes : 1;
     l->panel = min_of(l->t.panel / l->bundle, l->g.target.size[CHANNEL]);
     l->width = round_up(l->panel * l->bundle, l->g.product->lanes);
@@ -157,7 +157,7 @@ void layout_complete(layout *l) {
         l->chunk[i] = i < PLACE_AXES ? l->t.chunk[i] : l->t.tile[i];
     }
     l->chunk_taps = l->chunk[DEPTH] * l->chunk[HEIGHT] * l->chunk[WIDTH];
-    set_panel(l);
+    layout_set_panel(l);
     lay_out_patch(l);
     lay_out_pixels(l);
     lay_out_weights(l);
@@ -173,105 +173,24 @@ void layout_from(layout *l, const kiln_plan *plan) {
 }
 
 bool layout_fit(layout *l, i64 limit, i64 pixel_panels, i64 weight_panels) {
-    i64 phase_taps = 1;
+    i64 taps = 1, phase_taps = 1;
     for (int i = DEPTH; i < PLACE_AXES; i++) {
         tap_rule r = l->g.rule[i];
-        phase_taps *= ceil_div(l->chunk[i], r.down / gcd_of(r.down, r.dilation));
+        taps *= l->t.chunk[i];
+        phase_taps *= r.down > 1 ? ceil_div(l->t.chunk[i], r.down / gcd_of(r.down, r.dilation)) : l->t.chunk[i];
     }
     /* Weights that are read where they lie should still fit the cache. */
-    limit = min_of(limit, SCRATCH_FLOATS / l->width / l->chunk_taps);
+    limit = min_of(limit, l->g.room / (l->width * taps));
     for (i64 most = min_of(limit, MOST_TERMS / phase_taps); most > 0;) {
         i64 all = l->g.source.size[CHANNEL], unit = most < all && most >= LINE_FLOATS ? LINE_FLOATS : 1;
         l->t.chunk[OUTER] = (i32)even_block(all, most, unit);
         layout_complete(l);
-        i64 room = SCRATCH_FLOATS - pixel_panels * l->pixel_floats;
+        i64 room = l->g.room - pixel_panels * l->pixel_floats;
         i64 needed = l->table_floats + l->patch_floats + weight_panels * l->weight_floats;
         if (needed <= room) return true;
         most = l->chunk[OUTER] * room / needed;
     }
     return false;
-}
-
-/* ---- The tilings worth trying ---- */
-
-enum { MOST_SLAB_CHANNELS = 1024 };
-
-/* A tile of about `pixels`. Its innermost axis takes what it can, or with `sides` of 2 or 3 shares with the next ones.
- */
-static void shape_tile(layout *l, i64 pixels, int sides) {
-    for (int i = WIDTH; i >= OUTER; i--, sides--) {
-        i64 most = sides > 1 ? (i64)((i == WIDTH ? sides : 1) * pow((double)pixels, 1.0 / sides)) : pixels;
-        i64 size = l->g.target.size[i], down = l->g.rule[i].down;
-        i64 unit = i == WIDTH && most >= 4 * LINE_FLOATS * down ? LINE_FLOATS * down : most >= down ? down : 1;
-        l->t.tile[i] = (i32)max_of(1, min_of(size, even_block(size, most, unit)));
-        pixels = max_of(pixels / l->t.tile[i], 1);
-    }
-}
-
-/* All taps, unless one source channel's would fill a quarter of the scratch. */
-static void shape_chunk(layout *l) {
-    i64 room = min_of(MOST_TERMS, SCRATCH_FLOATS / 4 / max_of(l->width, LINE_FLOATS));
-    for (int i = WIDTH; i > OUTER; i--) {
-        l->t.chunk[i] = (i32)even_block(l->g.weights.size[i], min_of(room, MOST_AXIS_TAPS), 1);
-        room /= l->t.chunk[i];
-    }
-    l->t.chunk[OUTER] = 1;
-}
-
-static void visit_channel_blocks(layout *l, tiling_visitor *visit, void *context) {
-    i64 channels = l->g.target.size[CHANNEL];
-    for (i64 most = l->panel, last = 0; last < channels && most <= 16 * l->g.product->panel; most *= 2) {
-        i64 block = even_block(channels, most, l->panel);
-        if (block == last) continue;
-        l->t.tile[CHANNEL] = (i32)(last = block);
-        layout_complete(l);
-        visit(l, context);
-    }
-}
-
-static void visit_tiles(layout l, tiling_visitor *visit, void *context) {
-    static const i64 pixel_counts[] = {1, 16, 32, 48, 64, 96, 128, 200, 256, 400, 512, 800, 1200, 2048, 4096, 8192};
-    const geometry *g = &l.g;
-    int windowed = 0; /* the innermost axes among which are all that have several taps */
-    for (int i = WIDTH; i > OUTER; i--) windowed = g->weights.size[i] > 1 ? WIDTH + 1 - i : windowed;
-    for (int sides = 1; sides <= max_of(windowed, 1); sides++) {
-        i32 last[PLACE_AXES] = {0};
-        for (int i = 0; i < COUNT(pixel_counts); i++) {
-            shape_tile(&l, pixel_counts[i], sides);
-            if (!memcmp(last, l.t.tile, sizeof last) ||
-                (sides > 1 && l.t.tile[WIDTH + 2 - sides] == g->target.size[WIDTH + 2 - sides]))
-                continue;
-            memcpy(last, l.t.tile, sizeof last);
-            for (l.t.unfolded = 0; l.t.unfolded <= (l.t.lanes == ACROSS_PIXELS ? windowed : 0); l.t.unfolded++)
-                visit_channel_blocks(&l, visit, context);
-        }
-    }
-}
-
-/* Several bundles make longer runs of a channels-last tensor. Lanes hold them in order only if they have one channel.
- */
-static void visit_slabs(layout l, tiling_visitor *visit, void *context) {
-    i64 groups = l.g.target.size[GROUP], channels = max_of(l.g.target.size[CHANNEL], l.g.source.size[CHANNEL]);
-    i64 widest = l.bundle > 1 && l.panel > 1 ? l.bundle : max_of(MOST_SLAB_CHANNELS / channels, l.bundle);
-    for (i64 most = l.bundle, last = 0; last < groups && most <= widest; most *= 4) {
-        l.t.tile[GROUP] = (i32)(last = even_block(groups, most, l.bundle));
-        visit_tiles(l, visit, context);
-    }
-}
-
-void tilings_visit(const geometry *g, tiling base, tiling_visitor *visit, void *context) {
-    const problem *p = &g->problem->base;
-    layout l = {*g, base};
-    /* Half panels give many threads weights of their own. Packed weights keep one form for all batch sizes. */
-    i64 whole = g->product->panel, channels = g->target.size[CHANNEL];
-    bool halves = base.lanes == ACROSS_CHANNELS && channels > whole / 2 && !(p->flags & KILN_PACKED_WEIGHTS) &&
-                  ceil_div(channels, whole) * g->target.size[GROUP] < p->threads && p->threads > 2;
-    for (i64 panel = whole; panel >= (halves ? whole / 2 : whole); panel /= 2) {
-        l.t.panel = (i32)panel;
-        set_panel(&l);
-        shape_chunk(&l);
-        visit_slabs(l, visit, context);
-    }
 }
 
 /* ---- Costs ---- */
@@ -286,12 +205,17 @@ static double move_cycles(const layout *l, const tensor_view *v, const box_block
 /* The share of an axis's taps that are left to an average tile, which drops those that meet only padding. */
 static double share_of_taps(const layout *l, int axis) {
     tap_rule r = l->g.rule[axis];
-    double target = (double)l->g.target.size[axis], tile = (double)l->tile[axis], up = (double)r.up;
-    double first = (double)r.origin, last = first + (double)((l->g.weights.size[axis] - 1) * r.dilation);
-    double before = -fmin(first, last) / up;
-    double after = target - ((double)(l->g.source.size[axis] * r.down) - fmax(first, last)) / up;
-    if (tile >= target) return 1;
-    return fmax(1 - (fmax(before - tile, 0) + fmax(after - tile, 0)) / (4 * target), 0.25);
+    i64 taps = l->g.weights.size[axis], target = l->g.target.size[axis], tile = l->tile[axis], met = 0;
+    i64 end = l->g.source.size[axis] * r.down, reach = (taps - 1) * r.dilation;
+    i64 padding = max_of(-r.origin - min_of(reach, 0), (target - 1) * r.up + r.origin + max_of(reach, 0) - end + 1);
+    if (padding < tile * r.up || !taps) return 1;
+    i64 step = ceil_div(taps, 4), samples = ceil_div(taps, step);
+    for (i64 tap = 0; tap < taps; tap += step) {
+        i64 place = tap * r.dilation + r.origin;
+        i64 low = ceil_div(max_of(-place, 0), r.up), high = min_of(ceil_div(max_of(end - place, 0), r.up), target);
+        if (low < high) met += min_of(round_up(high, tile), target) - low / tile * tile;
+    }
+    return larger((double)met / ((double)samples * (double)target), 0.1);
 }
 
 layout_costs layout_estimate(const layout *l) {
@@ -334,14 +258,4 @@ double threaded_seconds(const conv_problem *p, double cycles, i64 tasks) {
     /* Cores seldom keep pace, and the slowest is still at its last task when the others are done. */
     double turns = (double)ceil_div(tasks, threads) + (min_of(tasks, threads) > 1 ? 0.1 : 0);
     return cycles / hertz * turns / (double)tasks + (min_of(tasks, threads) > 1) * start_threads;
-}
-
-void tiling_offer(proposals *out, const tiling *t, double seconds, size_t workspace) {
-    static const char *const lanes[] = {"channels", "pixels", "groups"}, *const supplies[] = {"", " in_place",
-                                                                                              " ahead"};
-    char splits[24] = "";
-    if (t->splits) snprintf(splits, sizeof splits, " source=%c splits=%d", t->backward ? 'y' : 'x', t->splits);
-    offer(out, t, sizeof *t, seconds, workspace, "lanes=%s tile=%dx%dx%dx%dx%dx%d panel=%d chunk=%d unfold=%d%s%s",
-          lanes[t->lanes], t->tile[OUTER], t->tile[DEPTH], t->tile[HEIGHT], t->tile[WIDTH], t->tile[GROUP],
-          t->tile[CHANNEL], t->panel, t->chunk[OUTER], t->unfolded, supplies[t->supply], splits);
 }

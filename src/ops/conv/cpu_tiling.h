@@ -43,6 +43,7 @@ typedef struct {
     const box_kernels *box;
     tensor_view source, target, weights;
     tap_rule rule[PLACE_AXES];
+    i64 room;         /* the floats of the scratch that a task may fill */
     bool looks_ahead; /* the tensors are too large to be in the cache already */
 } geometry;
 
@@ -145,9 +146,12 @@ static inline i64 offset_of(const box_block *block, const i64 *stride, int axes)
 
 /* ---- Choosing ---- */
 
-/* Finishes a tiling whose lanes, tile and taps are set, and keeps it if it is the best so far. */
-typedef void tiling_visitor(layout *l, void *context);
-void tilings_visit(const geometry *g, tiling base, tiling_visitor *visit, void *context);
+/* Unlike fmin and fmax these are not calls, which would take much of the time of planning. */
+static inline double smaller(double a, double b) { return a < b ? a : b; }
+static inline double larger(double a, double b) { return a > b ? a : b; }
+
+/* Sets `bundle`, `panel` and `width` from the tiling's lanes and panel. */
+void layout_set_panel(layout *l);
 
 /* Sets the chunk's source channels to the most, up to `limit`, that leave room for so many panels of each buffer.
  * False if not even one does. */
@@ -163,5 +167,3 @@ typedef struct {
 layout_costs layout_estimate(const layout *l);
 /* The time of `cycles` in all, which come in `tasks` equal parts. */
 double threaded_seconds(const conv_problem *p, double cycles, i64 tasks);
-/* Offers the tiling under a text that tells its settings. */
-void tiling_offer(proposals *out, const tiling *t, double seconds, size_t workspace);

@@ -6,6 +6,7 @@
  *        round of tiles, all rounds), so that ten million terms lose no more than a few hundred would. */
 #include "ops/conv/cpu_epilogue.h"
 
+#include "ops/conv/cpu_search.h"
 #include <math.h>
 
 enum { MOST_PIXELS = 512, ROUND_TILES = 128, MOST_WORKSPACE = 64 << 20, PIECE_FLOATS = 2048 };
@@ -34,9 +35,8 @@ static size_t workspace_bytes(const layout *l) {
 
 /* ---- Choosing ---- */
 
-static double estimate(const layout *l) {
+static double estimate(const layout *l, layout_costs c) {
     const geometry *g = &l->g;
-    layout_costs c = layout_estimate(l);
     double blocks = (double)block_count(l), phases = (double)l->phases;
     double chunks = c.tap_chunks * c.channel_chunks;
     i64 channels = (i64)ceil((double)g->target.size[CHANNEL] / c.panels);
@@ -53,36 +53,33 @@ static double estimate(const layout *l) {
            threaded_seconds(g->problem, finishing, (i64)blocks);
 }
 
-/* The best without a workspace, and the best with one. */
-typedef struct {
-    tiling tiling;
-    double seconds;
-    size_t workspace;
-} best_tilings[2];
-
-static void weigh(layout *l, i64 channels, i64 splits, best_tilings best) {
-    l->t.splits = (i32)splits;
-    if (!layout_fit(l, channels, 1, block_parts(l) * (has_rounds(l) ? 2 : 1))) return;
-    size_t workspace = workspace_bytes(l);
-    double seconds = estimate(l);
-    if (workspace > MOST_WORKSPACE || seconds >= best[splits > 1].seconds) return;
-    best[splits > 1].tiling = l->t, best[splits > 1].seconds = seconds, best[splits > 1].workspace = workspace;
-}
-
-static void consider(layout *l, void *best) {
-    if (l->tile_pixels > MOST_PIXELS * l->phases) return;
-    i64 threads = l->g.problem->base.threads, tiles = tile_count(l);
-    l->t.splits = 1;
-    if (!layout_fit(l, MOST_TERMS, 1, block_parts(l))) return;
-    /* Threads get work from smaller chunks, or from splits. */
-    for (i64 channels = l->chunk[OUTER]; channels; channels = channels > 4 ? ceil_div(channels, 2) : 0) {
-        weigh(l, channels, 1, best);
-        i64 blocks = block_count(l), even = min_of(threads / gcd_of(threads, blocks), tiles);
-        i64 enough = min_of(threads / blocks, tiles);
-        if (even > 1) weigh(l, channels, even, best);
-        if (enough > 1 && enough != even) weigh(l, channels, enough, best);
-        if (blocks >= 4 * threads || blocks % threads == 0) break;
+/* Threads get work from narrower chunks, or from splits. */
+static judgement judge(layout *l, int narrowing) {
+    judgement best = {INFINITY};
+    i64 threads = l->g.problem->base.threads, parts = l->t.tile[CHANNEL] / l->panel * (l->t.tile[GROUP] / l->bundle);
+    if (!layout_fit(l, MOST_TERMS, 1, parts) || l->tile_pixels > MOST_PIXELS * l->phases) return best;
+    if (narrowing && !layout_fit(l, l->chunk[OUTER] >> narrowing, 1, parts)) return best;
+    bool may_split = l->t.splits > 1;
+    i64 tiles = tile_count(l), choices[2] = {1, 1}, chosen = 1;
+    for (bool rounds = false;; rounds = true) {
+        i64 blocks = block_count(l);
+        if (may_split) {
+            choices[0] = min_of(max_of(threads / blocks, 2), tiles);
+            choices[1] = min_of(max_of(threads / gcd_of(threads, blocks), choices[0]), tiles);
+        }
+        l->t.splits = (i32)choices[0];
+        if (rounds || !has_rounds(l)) break;
+        if (!layout_fit(l, l->chunk[OUTER], 1, 2 * parts)) return best;
     }
+    layout_costs costs = layout_estimate(l);
+    for (int i = 0; i <= (choices[1] > choices[0]); i++) {
+        l->t.splits = (i32)choices[i];
+        judgement j = {estimate(l, costs), workspace_bytes(l)};
+        if (j.workspace <= MOST_WORKSPACE && j.seconds < best.seconds && (choices[i] > 1) == may_split)
+            best = j, chosen = choices[i];
+    }
+    l->t.splits = (i32)chosen;
+    return best;
 }
 
 static void propose(const problem *base, proposals *out) {
@@ -91,14 +88,12 @@ static void propose(const problem *base, proposals *out) {
         decline(out, "it makes only the weights' gradient");
         return;
     }
-    for (int way = 0; way < (p->groups > 1 ? 4 : 2); way++) {
-        tiling t = {.backward = way % 2, .lanes = way < 2 ? ACROSS_CHANNELS : ACROSS_GROUPS};
-        geometry g = geometry_of(p, t.backward);
-        best_tilings best = {{.seconds = INFINITY}, {.seconds = INFINITY}};
-        tilings_visit(&g, t, consider, best);
-        for (int i = 0; i < 2; i++)
-            if (best[i].seconds < INFINITY) tiling_offer(out, &best[i].tiling, best[i].seconds, best[i].workspace);
-    }
+    tiling ways[MOST_WAYS];
+    int count = 0;
+    for (int way = 0; way < (p->groups > 1 ? 4 : 2); way++)
+        for (i32 splits = 1; splits <= min_of(base->threads, 2); splits++)
+            ways[count++] = (tiling){way % 2, way < 2 ? ACROSS_CHANNELS : ACROSS_GROUPS, .splits = splits};
+    tilings_offer(p, ways, count, judge, out);
 }
 
 static kiln_status build(kiln_plan *plan) {

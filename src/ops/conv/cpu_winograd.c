@@ -97,12 +97,12 @@ void winograd_offer(proposals *out, const winograd *w, double seconds, size_t wo
 double winograd_wait(double floats, double busy) {
     const double cycles_per_float = 0.5; /* from the last-level cache */
     double moving = floats * cycles_per_float;
-    return fmax(moving - busy, 0) + fmin(moving, busy) / 4;
+    return larger(moving - busy, 0) + smaller(moving, busy) / 4;
 }
 
 double winograd_spill(const winograd *w, double floats) {
     double fills = floats * sizeof(float) / (double)w->g.problem->base.device->cpu.l2_bytes;
-    return fmin(fmax((fills - 0.6) / 0.7, 0), 1);
+    return smaller(larger((fills - 0.6) / 0.7, 0), 1);
 }
 
 /* For one channel of a block that is moved `channels` at a time. */
@@ -211,9 +211,9 @@ bool winograd_visit(const conv_problem *p, proposals *out, winograd_visitor *vis
             set_form(&w, points, outputs);
             if (multiplications(&w) < least[points]) least[points] = multiplications(&w), best[points] = outputs;
         }
-        bar = fmin(bar, 1.3 * least[points]);
+        bar = smaller(bar, 1.3 * least[points]);
     }
-    bar = fmin(bar, ((double)p->batch * (double)conv_y_pixels(p) + 16) * (double)conv_taps(p));
+    bar = smaller(bar, ((double)p->batch * (double)conv_y_pixels(p) + 16) * (double)conv_taps(p));
     bool visited = false;
     for (i32 points = 4; points <= ROW_POINTS; points += 2) {
         if (least[points] >= bar) continue;
