@@ -100,6 +100,14 @@ static const layer blocked[] = {
     {KILN_F16, false, 1, 19, 1, 1, {14, 16}, {31, 31}, 1, 1, 15},    /* a filter larger than the image */
     {KILN_F32, true, 1, 16, 1, 1, {6, 12, 64}, {2, 3, 11}, 2, 3, 4}, /* stride and dilation together */
     {KILN_F32, false, 1, 17, 1, 1, {5000}, {17}, 3, 1, 40},          /* a long row, with outputs of only padding */
+    /* For Winograd's method: */
+    {KILN_F32, false, 2, 1, 35, 70, {22, 27}, {3, 3}, 1, 1, 1},      /* odd channels and filters, and cut tiles */
+    {KILN_F32, true, 1, 2, 16, 19, {5, 14, 12}, {3, 3, 3}, 1, 1, 1}, /* groups, and a piece for each slice */
+    {KILN_BF16, false, 1, 1, 17, 16, {30, 35}, {3, 3}, 1, 3, 2},     /* interleaved tiles */
+    {KILN_F32, true, 2, 1, 24, 33, {29, 32}, {4, 4}, 2, 1, 1},       /* pieces one way and phases the other */
+    {KILN_F32, false, 1, 1, 16, 16, {20, 23}, {5, 5}, 1, 1, 2},      /* tiles of two outputs */
+    {KILN_F32, false, 1, 1, 20, 16, {3000}, {11}, 1, 5, 25},         /* pieces of a long dilated filter */
+    {KILN_F32, true, 1, 1, 16, 40, {2000}, {14}, 3, 2, 7},           /* stride and dilation together */
 };
 
 static void verify_all(const kiln_conv *conv, int threads, u64 seed) {
@@ -149,6 +157,56 @@ static void long_sums_keep_their_bound(void **state) {
                 fail_msg("%s gave %.9g for %.9g", kiln_plan_describe(list.plans[j]), dw[1], want);
         }
         destroy_plans(&list);
+    }
+}
+
+/* Winograd's tiles of many points are offered only for long rows and large images. */
+static void each_form_of_tile_meets_the_reference(void **state) {
+    (void)state;
+    for (i64 taps = 2; taps <= 7; taps++) {
+        for (u32 op = KILN_CONV_FORWARD; op <= KILN_CONV_BACKWARD_WEIGHTS; op++) {
+            kiln_conv row = describe((layer){KILN_F32, taps % 2, 1, 1, 16, 16, {300}, {taps}, 1, 1, 1}, op);
+            kiln_conv plane = describe((layer){KILN_F32, taps % 2, 1, 1, 16, 16, {18, 18}, {taps, taps}, 1, 1, 1}, op);
+            kiln_plan_options options = {sizeof options, .choice = op == KILN_CONV_BACKWARD_WEIGHTS
+                                                                       ? "conv.cpu_winograd_weights"
+                                                                       : "conv.cpu_winograd"};
+            for (int i = 0; i < device_count * (taps <= 5 ? 2 : 1); i++) {
+                kiln_plan *plan;
+                assert_ok(
+                    kiln_plan_create(devices[i % device_count], i < device_count ? &row : &plane, &options, &plan));
+                assert_ok(kiln_verify(plan, 0, NULL));
+                kiln_plan_destroy(plan);
+            }
+        }
+    }
+}
+
+/* ---- Packed weights ---- */
+
+/* A program may pack once and then plan for any size of input, so the direct and the Winograd solver share a form. */
+static void one_snapshot_serves_every_solver(void **state) {
+    (void)state;
+    static const layer layers[] = {{KILN_F32, false, 1, 1, 20, 70, {12, 13}, {3, 3}, 1, 1, 1},
+                                   {KILN_F32, true, 1, 1, 18, 17, {200}, {6}, 2, 1, 1}};
+    static const char *const solver_names[] = {"conv.cpu_data", "conv.cpu_winograd"};
+    for (int i = 0; i < 4 * device_count; i++) {
+        kiln_conv conv = describe(layers[i % 2], i / 2 % 2 ? KILN_CONV_BACKWARD_DATA : KILN_CONV_FORWARD);
+        kiln_plan *plans[2];
+        for (int j = 0; j < 2; j++) {
+            kiln_plan_options options = {sizeof options, .flags = KILN_PACKED_WEIGHTS, .choice = solver_names[j]};
+            assert_ok(kiln_plan_create(devices[i / 4], &conv, &options, &plans[j]));
+            assert_ok(kiln_verify(plans[j], 0, NULL));
+        }
+        size_t bytes = kiln_plan_workspace(plans[1]);
+        float *x = calloc(1, kiln_tensor_bytes(&conv.x)), *y = calloc(1, kiln_tensor_bytes(&conv.y));
+        float *w = calloc(1, kiln_tensor_bytes(&conv.w));
+        kiln_packed *packed;
+        assert_ok(kiln_pack_weights(plans[0], w, &packed, NULL));
+        kiln_conv_args args = {sizeof args, malloc(bytes), bytes, .x = x, .y = y, .packed_w = packed, .dy = y, .dx = x};
+        assert_ok(kiln_execute(plans[1], &args, NULL));
+        kiln_packed_destroy(packed);
+        free(args.workspace), free(x), free(y), free(w);
+        plans_destroy(plans, 2);
     }
 }
 
@@ -205,8 +263,9 @@ static void offsets_may_pass_32_bits(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_blocking_meets_the_reference),
-                                       cmocka_unit_test(long_sums_keep_their_bound),
-                                       cmocka_unit_test(offsets_may_pass_32_bits)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_blocking_meets_the_reference), cmocka_unit_test(long_sums_keep_their_bound),
+        cmocka_unit_test(each_form_of_tile_meets_the_reference), cmocka_unit_test(one_snapshot_serves_every_solver),
+        cmocka_unit_test(offsets_may_pass_32_bits)};
     return cmocka_run_group_tests(tests, setup, teardown);
 }

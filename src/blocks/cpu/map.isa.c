@@ -4,6 +4,8 @@
  * Why:   one loop for each formula then serves every type and layout. Each thread takes one run of patches. */
 #include "blocks/cpu/map.h"
 
+#include "blocks/cpu/tasks.h"
+
 enum { OUT = 0 };
 
 typedef struct {
@@ -65,6 +67,6 @@ void FN(map_run_made)(const problem *p, const walk *w, const call *c, patch_sour
         return;
     }
     /* The whole team is asked for even if some will idle: OpenMP ends the threads that a smaller team leaves out. */
-#pragma omp parallel for num_threads(p->threads) schedule(static, 1)
+#pragma omp parallel for num_threads(threads_up_to(p->threads)) schedule(static, 1)
     for (int i = 0; i < shares; i++) run_patches(&j, patches * i / shares, patches * (i + 1) / shares);
 }

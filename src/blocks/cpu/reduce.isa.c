@@ -7,6 +7,7 @@
 
 #include "blocks/cpu/join.h"
 #include "blocks/cpu/map.h"
+#include "blocks/cpu/tasks.h"
 #include <math.h>
 
 enum { PILE_PATCHES = 64, LONG_ROW = 16 * LANES, NARROWEST = 128 };
@@ -143,7 +144,7 @@ static void reduce_piles(const job *j, i64 first, i64 end, total *totals) {
 
 static void reduce_parts(const job *j, i64 piles, total *totals) {
     i64 parts = j->group->threads;
-#pragma omp parallel for num_threads(j->group->threads) ordered schedule(static, 1)
+#pragma omp parallel for num_threads(threads_up_to(j->group->threads)) ordered schedule(static, 1)
     for (i64 part = 0; part < parts; part++) {
         total mine[PATCH_ELEMENTS];
         reduce_piles(j, piles * part / parts, piles * (part + 1) / parts, mine);
@@ -214,7 +215,7 @@ void FN(reduce_each_group)(const problem *p, const walk *w, i64 held,
         for (i64 i = 0; i < groups; i++) visit((reduce_group[]){group_at(g, i)}, context);
         return;
     }
-#pragma omp parallel for num_threads(threads)
+#pragma omp parallel for num_threads(threads_up_to(threads))
     for (i64 i = 0; i < groups; i++) visit((reduce_group[]){group_at(g, i)}, context);
 }
 

@@ -7,6 +7,9 @@
 #include <omp.h>
 #include <stdatomic.h>
 
+/* For a parallel region: as many threads as were planned for, unless the caller has since asked OpenMP for fewer. */
+static inline int threads_up_to(int planned) { return (int)min_of(planned, omp_get_max_threads()); }
+
 typedef struct {
     i64 count;
     _Atomic i64 taken; /* past the threads' first ranges; starts as 0 */

@@ -1,6 +1,7 @@
 /* Tensor arithmetic on a CPU: floats through the element-wise map, and integers a row of a patch at a time. */
 #include "blocks/cpu/map.h"
 #include "blocks/cpu/patch.h"
+#include "blocks/cpu/tasks.h"
 #include "ops/arithmetic/arithmetic.h"
 
 typedef struct {
@@ -51,7 +52,7 @@ static void integers(const arithmetic_problem *p, const call *c) {
     patch_grid grid = FN(patch_grid_of)(&p->walk, PATCH_ELEMENTS);
     integer_formula f = integer_formula_of(p, c);
     i64 patches = FN(patch_count)(&grid, ~0u);
-#pragma omp parallel for num_threads(p->base.threads) if (walk_elements(&p->walk) > ELEMENTS_PER_THREAD)
+#pragma omp parallel for num_threads(threads_up_to(p->base.threads)) if (walk_elements(&p->walk) > ELEMENTS_PER_THREAD)
     for (i64 i = 0; i < patches; i++) {
         patch here = FN(patch_at)(&grid, ~0u, i, 0);
         if (p->walk.type[ARITHMETIC_Y] == KILN_I8) integer_patch(KILN_I8, f, &p->walk, here, c);

@@ -3,6 +3,7 @@
 
 #include "blocks/cpu/box.h"
 #include "blocks/cpu/product.h"
+#include "blocks/cpu/tasks.h"
 #include <math.h>
 #include <omp.h>
 
@@ -177,7 +178,7 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
                 .dropout = attention_dropout(p, c),
                 .shared = shared_floats(p, t) > STACK_SHARED_FLOATS ? workspace + scratch : shared,
                 .markers = markers};
-#pragma omp parallel num_threads(t->threads)
+#pragma omp parallel num_threads(threads_up_to(t->threads))
     {
         if (scratch) work_in(w, workspace + scratch / t->threads * omp_get_thread_num());
         else work_on_stack(&w);

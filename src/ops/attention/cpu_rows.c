@@ -1,6 +1,7 @@
 /* The solvers of gqa_softmax and the merge on a CPU: runs of rows, shared out among the threads. */
 #include "ops/attention/cpu_rows.h"
 
+#include "blocks/cpu/tasks.h"
 #include "blocks/walk.h"
 #include "ops/attention/merge.h"
 #include "ops/attention/softmax.h"
@@ -11,7 +12,7 @@ static void propose(const problem *p, proposals *out) { offer(out, NULL, 0, walk
 
 static void share_rows(rows_kernel *make, const problem *p, const call *c, i64 rows, i64 row_elements) {
     i64 run = ceil_div(ELEMENTS_FOR_A_TASK, max_of(row_elements, 1));
-#pragma omp parallel for schedule(guided) num_threads(p->threads) if (rows > run)
+#pragma omp parallel for schedule(guided) num_threads(threads_up_to(p->threads)) if (rows > run)
     for (i64 first = 0; first < rows; first += run) make(p, c, first, min_of(first + run, rows));
 }
 

@@ -7,6 +7,7 @@
 #include "ops/batch_norm/batch_norm.h"
 #include <math.h>
 
+#include "blocks/cpu/tasks.h"
 #include "ops/batch_norm/feature_inline.h"
 
 enum { HALF = LANES / 2 };
@@ -185,7 +186,7 @@ static void sum_part(const job *j, bool gradients, i64 part, totals *sums) {
 
 static void sum_shared(const job *j, bool gradients, totals *all) {
     clear(j, all);
-#pragma omp parallel for num_threads(j->group->threads) ordered schedule(static, 1)
+#pragma omp parallel for num_threads(threads_up_to(j->group->threads)) ordered schedule(static, 1)
     for (int part = 0; part < j->group->threads; part++) {
         totals t;
         sum_part(j, gradients, part, &t);
@@ -220,7 +221,7 @@ static void run_group(const reduce_group *g, const void *context) {
         for (i64 i = 0; i < g->patches; i++) write_patch(&j, i);
         return;
     }
-#pragma omp parallel for num_threads(g->threads)
+#pragma omp parallel for num_threads(threads_up_to(g->threads))
     for (i64 i = 0; i < g->patches; i++) write_patch(&j, i);
 }
 

@@ -62,7 +62,8 @@ static judgement judge(layout *l, int narrowing) {
     /* With one chunk a panel is done before the next begins, so all can use the same sums. */
     i64 weights = own_weight_panels(l), panels = l->t.tile[CHANNEL] / l->panel;
     bool fits = layout_fit(l, MOST_TERMS, 1 + spare_panels(l), weights);
-    if (fits && panels > 1 && !has_one_chunk(l)) fits = layout_fit(l, l->chunk[OUTER], panels + spare_panels(l), weights);
+    if (fits && panels > 1 && !has_one_chunk(l))
+        fits = layout_fit(l, l->chunk[OUTER], panels + spare_panels(l), weights);
     return fits ? (judgement){estimate(l), workspace_bytes(l)} : (judgement){INFINITY};
 }
 
@@ -265,7 +266,7 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     l.sums_in_place = can_sum_in_place(&l, c);
     if (l.sums_in_place) memcpy(l.pixel_stride, l.g.target.stride, sizeof l.pixel_stride);
     task_queue queue = {box_block_count(l.g.target.size, l.tile)};
-#pragma omp parallel num_threads(plan->problem->threads) if (queue.count > 1)
+#pragma omp parallel num_threads(threads_up_to(plan->problem->threads)) if (queue.count > 1)
     run_thread(&l, c, &queue);
     return KILN_OK;
 }

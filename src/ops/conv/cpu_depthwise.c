@@ -98,7 +98,7 @@ static double excess(const scheme *d) {
     double most = (floats + (double)((1 + is_gradient(d)) * d->weight_floats)) / SCRATCH_FLOATS;
     most = larger(most, (double)d->source_floats / SCRATCH_FLOATS);
     most = larger(most, larger((double)max_of(tile[DEPTH], tile[HEIGHT]) / MOST_SIDE,
-                           runs * (double)pieces_in_run(d) / MOST_PIECES));
+                               runs * (double)pieces_in_run(d) / MOST_PIECES));
     if (!is_gradient(d)) return most;
     return larger(most, runs * (double)tile[OUTER] * (double)tile[DEPTH] * (double)tile[HEIGHT] / MOST_RUNS);
 }
@@ -418,7 +418,7 @@ static void run_thread(const scheme *d, const call *c, task_queue *queue) {
 static kiln_status run(const kiln_plan *plan, const call *c) {
     const scheme *d = plan->state;
     task_queue queue = {is_gradient(d) ? slab_count(d) * d->s.splits : tile_count(d)};
-#pragma omp parallel num_threads(plan->problem->threads) if (queue.count > 1)
+#pragma omp parallel num_threads(threads_up_to(plan->problem->threads)) if (queue.count > 1)
     run_thread(d, c, &queue);
     return KILN_OK;
 }

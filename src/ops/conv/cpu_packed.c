@@ -58,7 +58,7 @@ void packed_declare(kiln_plan *plan) {
 
 kiln_status pack_snapshot(const kiln_plan *plan, const void *weights, void *packed, void *stream) {
     (void)stream;
-#pragma omp parallel num_threads(plan->problem->threads)
+#pragma omp parallel num_threads(threads_up_to(plan->problem->threads))
     pack_all(plan->state, weights, packed);
     return KILN_OK;
 }

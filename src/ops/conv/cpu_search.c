@@ -10,20 +10,18 @@
 #include <stdlib.h>
 
 enum { PIXELS, BLOCK, SHAPE, NARROWING, SLAB, UNFOLDED, HALF_PANELS, COORDINATES };
-enum { MOST_TRIALS = 160, MOST_SLAB_CHANNELS = 1024 };
+enum { MOST_TRIALS = 64, SPARE_TRIALS = 24, MOST_SLAB_CHANNELS = 1024 };
 
 static const i64 pixel_counts[] = {1, 16, 32, 48, 64, 96, 128, 200, 256, 400, 512, 800, 1200, 2048, 4096, 8192};
 
 /* A tile's innermost axis takes all that it can, or shares with the next ones and is so many times as long as they. */
-static const struct {
-    int sides, stretch;
-} shapes[] = {{1, 1}, {2, 2}, {2, 1}, {3, 3}};
+static const struct { int sides, stretch; } shapes[] = {{1, 1}, {2, 2}, {2, 1}, {3, 3}};
 
 /* The last two trade pixels for channels, which keeps the number of tasks. */
-static const i8 moves[][COORDINATES] = {{[PIXELS] = 1},      {[PIXELS] = -1},   {[BLOCK] = 1},      {[BLOCK] = -1},
-                                        {[SHAPE] = 1},       {[SHAPE] = -1},    {[NARROWING] = 1},  {[NARROWING] = -1},
-                                        {[SLAB] = 1},        {[SLAB] = -1},     {[UNFOLDED] = 1},   {[UNFOLDED] = -1},
-                                        {[HALF_PANELS] = 1}, {[HALF_PANELS] = -1}, {2, -1},         {-2, 1}};
+static const i8 moves[][COORDINATES] = {
+    {[PIXELS] = 1},      {[PIXELS] = -1},      {[BLOCK] = 1}, {[BLOCK] = -1}, {[SHAPE] = 1},    {[SHAPE] = -1},
+    {[NARROWING] = 1},   {[NARROWING] = -1},   {[SLAB] = 1},  {[SLAB] = -1},  {[UNFOLDED] = 1}, {[UNFOLDED] = -1},
+    {[HALF_PANELS] = 1}, {[HALF_PANELS] = -1}, {2, -1},       {-2, 1}};
 
 typedef struct {
     i8 at[COORDINATES];
@@ -106,7 +104,8 @@ static void measure_lattice(way *w) {
     w->ends[BLOCK] = steps_to(l->panel, 2, channels, 16 * whole);
     w->ends[SHAPE] = (i8)(windowed > 1 ? windowed + 1 : 1);
     w->ends[NARROWING] = l->t.splits ? 6 : 1;
-    /* Several bundles make longer runs of a channels-last tensor. Lanes hold them in order only if they have one channel. */
+    /* Several bundles make longer runs of a channels-last tensor. Lanes hold them in order only if they have one
+     * channel. */
     i64 widest = l->bundle > 1 && l->panel > 1 ? 1 : MOST_SLAB_CHANNELS / max_of(channels, g->source.size[CHANNEL]);
     w->ends[SLAB] = steps_to(l->bundle, 4, groups, widest);
     w->ends[UNFOLDED] = (i8)(l->t.lanes == ACROSS_PIXELS ? windowed + 1 : 1);
@@ -216,7 +215,7 @@ void tilings_offer(const conv_problem *p, const tiling *ways, int count, tiling_
     }
     /* Depthwise convolution has a better solver, which needs the time. */
     bool is_spare = p->channels == 1 && p->filters == 1 && p->groups >= s.ways[0].l.g.product->lanes;
-    int budget = is_spare ? 30 : getenv("BUDGET") ? atoi(getenv("BUDGET")) : 80;
+    int budget = is_spare ? SPARE_TRIALS : MOST_TRIALS;
     for (trial *from; s.count < budget && (from = most_promising(&s, count));)
         while (from->moves_left && !move_on(&s, from)) continue;
     for (int i = 0; i < count; i++)

@@ -212,8 +212,8 @@ static void run(const transform *t) {
         for (const tile_line *d = slices; d < slices + t->count[DEPTH]; d++)
             for (const tile_line *h = rows; h < rows + t->count[HEIGHT]; h++)
                 along_row(t, (tile_line){outer * t->step[OUTER] + d->element + h->element,
-                                      outer * t->outer_point + d->point + h->point, d->piece + h->piece,
-                                      d->present ? h->present : 0});
+                                         outer * t->outer_point + d->point + h->point, d->piece + h->piece,
+                                         d->present ? h->present : 0});
 }
 
 const transform_kernels FN(conv_transform) = {run};

@@ -231,7 +231,7 @@ static void run_thread(const layout *l, const call *c) {
 
 static kiln_status run(const kiln_plan *plan, const call *c) {
     const layout *l = plan->state;
-#pragma omp parallel num_threads(plan->problem->threads) if (l->t.splits * block_count(l) > 1)
+#pragma omp parallel num_threads(threads_up_to(plan->problem->threads)) if (l->t.splits * block_count(l) > 1)
     run_thread(l, c);
     return KILN_OK;
 }

@@ -87,9 +87,9 @@ void winograd_offer(proposals *out, const winograd *w, double seconds, size_t wo
     char end[48];
     if (s->splits) snprintf(end, sizeof end, " channels=%d splits=%d", s->channels, s->splits);
     else snprintf(end, sizeof end, "%s%s", s->source_ahead ? " source" : "", s->weights_ahead ? " weights" : "");
-    offer(out, s, sizeof *s, seconds, workspace, "tile=%d/%d block=%dx%dx%dx%dx%d panel=%d chunk=%d%s", s->outputs,
-          s->points, s->block[OUTER], s->block[DEPTH], s->block[HEIGHT], s->block[WIDTH], s->block[CHANNEL], s->panel,
-          s->chunk, end);
+    offer(out, s, sizeof *s, 1.2 * seconds, workspace, "tile=%d/%d block=%dx%dx%dx%dx%d panel=%d chunk=%d%s",
+          s->outputs, s->points, s->block[OUTER], s->block[DEPTH], s->block[HEIGHT], s->block[WIDTH], s->block[CHANNEL],
+          s->panel, s->chunk, end);
 }
 
 /* ---- Costs ---- */

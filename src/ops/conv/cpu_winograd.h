@@ -3,8 +3,8 @@
  *     sums[point][tile][filter] = sum over the terms of  source[point][tile][term] * weights[point][term][filter]
  *
  * Filters are the target's channels. A term is a source channel and a piece of the filter: a filter that is longer than
- * a tile takes, or strided, or has an axis that is not transformed, is cut into pieces. Each phase of a strided backward
- * pass has points of its own. A block is a box of the target, with all the tiles that cover it. */
+ * a tile takes, or strided, or has an axis that is not transformed, is cut into pieces. Each phase of a strided
+ * backward pass has points of its own. A block is a box of the target, with all the tiles that cover it. */
 #pragma once
 
 #include "ops/conv/cpu_transform.h"
@@ -66,7 +66,8 @@ double winograd_wait(double floats, double busy);
 /* The share of so many floats that a core's own cache loses between two passes over them. */
 double winograd_spill(const winograd *w, double floats);
 
-/* Works out the sizes of the buffers. A transformed source has `channels`, and transformed weights `weight_channels`. */
+/* Works out the sizes of the buffers. A transformed source has `channels`, and transformed weights `weight_channels`.
+ */
 void winograd_lay_out(winograd *w, i64 channels, i64 weight_channels);
 /* The geometry and settings of the plan's candidate. */
 void winograd_from(winograd *w, const kiln_plan *plan);

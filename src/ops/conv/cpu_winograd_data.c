@@ -7,7 +7,6 @@
 #include "ops/conv/cpu_winograd.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { MOST_DEPTH = 192 /* of a sum in registers, whose rounding the transforms magnify */, MOST_AHEAD = 1 << 26 };
 
@@ -80,23 +79,22 @@ typedef struct {
 /* The best for each form of tile, with the weights ahead and without. */
 typedef struct {
     best_settings best[ROW_POINTS / 2 + 1][2];
-    proposals *out;
 } search;
 
 static void consider_ranges(winograd *w, const winograd_costs *c, double panel, search *s) {
     best_settings *best = &s->best[w->s.points / 2][w->s.weights_ahead];
     double ahead = ahead_seconds(w, c), channels = (double)channels_of(w);
-    double source = channels * (w->s.source_ahead ? winograd_wait((double)(w->points * w->pieces) * c->tiles, 0) : c->source);
+    double source =
+        channels * (w->s.source_ahead ? winograd_wait((double)(w->points * w->pieces) * c->tiles, 0) : c->source);
     i64 panels = panel_count(w);
     for (i64 each = panels; each; each = each > 1 ? ceil_div(each, 2) : 0) {
         i64 ranges = ceil_div(panels, each), tasks = (i64)c->blocks * ranges;
         double cycles = c->blocks * ((double)ranges * (source + 2000) + (double)panels * panel);
         double seconds = ahead + threaded_seconds(w->g.problem, cycles, tasks);
-        if (seconds < best->seconds || getenv("WALL")) {
+        if (seconds < best->seconds) {
             w->s.block[CHANNEL] = (i32)(each * w->s.panel);
             lay_out(w);
-            if (getenv("WALL")) winograd_offer(s->out, w, seconds, workspace_bytes(w));
-            else if (shared_source(w) + shared_weights(w) <= MOST_AHEAD)
+            if (shared_source(w) + shared_weights(w) <= MOST_AHEAD)
                 *best = (best_settings){w->s, seconds, workspace_bytes(w)};
         }
         if (tasks >= 4 * (i64)w->g.problem->base.threads) break;
@@ -138,7 +136,7 @@ static void propose(const problem *base, proposals *out) {
         decline(out, "it does not make the weights' gradient");
         return;
     }
-    search s = {.out = out};
+    search s;
     best_settings *all = s.best[0], *end = all + 2 * (i64)COUNT(s.best);
     for (best_settings *b = all; b < end; b++) b->seconds = INFINITY;
     if (!winograd_visit(p, out, consider, &s)) return;
@@ -201,7 +199,8 @@ static void transform_ahead(worker *k) {
 #pragma omp for schedule(static)
     for (i64 i = 0; i < w->s.weights_ahead * w->g.target.size[GROUP] * panels * chunks; i++) {
         box_block group = {.start[GROUP] = i / chunks / panels, .size[CHANNEL] = w->g.target.size[CHANNEL]};
-        box_block panel = panel_in(w, group, i / chunks % panels), chunk = winograd_chunk(w, &panel, i % chunks * w->s.chunk);
+        box_block panel = panel_in(w, group, i / chunks % panels),
+                  chunk = winograd_chunk(w, &panel, i % chunks * w->s.chunk);
         weights_to_points(&k->m, &chunk, weights_of_panel(k, &panel) + chunk.start[OUTER] * w->pieces * w->width);
     }
 }
@@ -272,7 +271,8 @@ static void run_task(worker *k, i64 task, i64 last, i64 next) {
         expect_source(&k->m, &coming, 0, channels_of(w));
     i64 source_lines = k->m.ahead.lines;
     for (i64 i = 0; i < panels; i++) {
-        box_block panel = panel_in(w, block, i), after = i + 1 < panels ? panel_in(w, block, i + 1) : panel_in(w, coming, 0);
+        box_block panel = panel_in(w, block, i),
+                  after = i + 1 < panels ? panel_in(w, block, i + 1) : panel_in(w, coming, 0);
         make_panel(k, source_of_task(k, task), &panel, i + 1 < panels || next >= 0 ? &after : NULL,
                    source_lines * (panels - 1 - i) / panels);
     }
@@ -300,7 +300,7 @@ static void run_thread(const winograd *w, const call *c, task_queue *queue) {
 
 static kiln_status run(const kiln_plan *plan, const call *c) {
     task_queue queue = {task_count(plan->state)};
-#pragma omp parallel num_threads(plan->problem->threads)
+#pragma omp parallel num_threads(threads_up_to(plan->problem->threads))
     run_thread(plan->state, c, &queue);
     return KILN_OK;
 }

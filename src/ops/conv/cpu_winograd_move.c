@@ -12,7 +12,8 @@ float *mover_open(winograd_mover *m, const winograd *w, const call *c, float *sc
     m->staging = scratch + w->line_floats;
     lookahead_clear(&m->ahead);
     /* Idle lanes must not hold subnormal numbers, which some machines multiply slowly. */
-    if (w->g.target.size[CHANNEL] % w->g.product->lanes) memset(m->staging, 0, (size_t)w->staging_floats * sizeof(float));
+    if (w->g.target.size[CHANNEL] % w->g.product->lanes)
+        memset(m->staging, 0, (size_t)w->staging_floats * sizeof(float));
     return m->staging + w->staging_floats;
 }
 
@@ -66,7 +67,7 @@ static i64 list_axis(const winograd *w, side s, int axis, const box_block *block
             i64 origin = ((block->start[axis] + phase) * r.up + tap * r.dilation + r.origin) / r.down;
             for (i64 tile = 0; tile < tiles; tile++) {
                 i64 along = interleaved(tile, a->pixel_gap / a->phases, 1, a->outputs);
-                i64 first = s == SOURCE ? origin + along * r.up - held->start[axis]
+                i64 first = s == SOURCE   ? origin + along * r.up - held->start[axis]
                             : s == TARGET ? phase + along * a->phases
                                           : tap;
                 lines[(phase * tiles + tile) * pieces + piece] =
@@ -85,8 +86,12 @@ static transform plan_transform(const winograd_mover *m, side s, const box_block
     const winograd_axis *inner = &w->axis[WIDTH];
     transform t = {.kind = s == SOURCE ? INTERPOLATE : EVALUATE,
                    .points = (int)inner->points,
-                   .elements = (int)(s == SOURCE ? inner->points : s == TARGET ? inner->outputs : inner->taps),
-                   .point_stride = s == SOURCE ? w->source_point : s == TARGET ? w->sum_point : w->weight_point};
+                   .elements = (int)(s == SOURCE   ? inner->points
+                                     : s == TARGET ? inner->outputs
+                                                   : inner->taps),
+                   .point_stride = s == SOURCE   ? w->source_point
+                                   : s == TARGET ? w->sum_point
+                                                 : w->weight_point};
     line_steps steps = {0, w->axis[HEIGHT].points * inner->points * t.point_stride, s == SOURCE ? w->row : w->width, 1};
     tile_line *lines = m->lines;
     for (int i = WIDTH; i > OUTER; i--) {

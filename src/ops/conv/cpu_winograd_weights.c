@@ -7,7 +7,6 @@
 #include "ops/conv/cpu_winograd.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* The transforms magnify the rounding of sums, so neither a block nor a share may be long. */
 enum { MOST_TILES = 200, MOST_BLOCKS = 128, MOST_SHARED = 1 << 26 };
@@ -68,7 +67,6 @@ typedef struct {
 
 typedef struct {
     best_settings best[ROW_POINTS / 2 + 1]; /* for each form of tile */
-    proposals *out;
 } search;
 
 /* One range of the weights, on average. */
@@ -80,9 +78,11 @@ typedef struct {
 static double estimate(const winograd *w, const winograd_costs *c, const range_costs *r, i64 blocks) {
     double points = (double)w->points, terms = r->channels * (double)w->pieces, splits = w->s.splits;
     double turns = (double)ceil_div(blocks, w->s.splits), panels = ceil(r->filters / w->s.panel);
-    double source = points * c->tiles * terms, pixels = points * c->tiles * w->s.panel, sums = points * terms * r->filters;
+    double source = points * c->tiles * terms, pixels = points * c->tiles * w->s.panel,
+           sums = points * terms * r->filters;
     double part = points * (double)(w->pieces * w->s.chunk * w->s.panel), chunks = ceil(r->channels / w->s.chunk);
-    double far = winograd_spill(w, source + pixels + (turns > 1 ? sums / panels : part)) * (source * (panels + 1) + pixels * panels * (chunks + 1) / 2);
+    double far = winograd_spill(w, source + pixels + (turns > 1 ? sums / panels : part)) *
+                 (source * (panels + 1) + pixels * panels * (chunks + 1) / 2);
     if (turns > 1) far += winograd_spill(w, source + pixels + sums) * 2 * sums;
     double block = r->busy + winograd_wait(far, r->busy) + r->channels * c->source + r->filters * c->target + 2000;
     double weights = r->channels * r->filters, taps = (double)conv_taps(w->g.problem);
@@ -102,10 +102,9 @@ static void consider_splits(winograd *w, const winograd_costs *c, const range_co
         last = choices[i];
         w->s.splits = (i32)min_of(round_up(ceil_div(blocks, MOST_BLOCKS), choices[i]), blocks);
         double seconds = estimate(w, c, r, blocks);
-        if (seconds >= best->seconds && !getenv("WALL")) continue;
+        if (seconds >= best->seconds) continue;
         winograd_lay_out(w, w->s.channels, w->s.chunk);
-        if (getenv("WALL")) winograd_offer(s->out, w, seconds, workspace_bytes(w));
-        else if (shared_floats(w) <= MOST_SHARED) *best = (best_settings){w->s, seconds, workspace_bytes(w)};
+        if (shared_floats(w) <= MOST_SHARED) *best = (best_settings){w->s, seconds, workspace_bytes(w)};
     }
 }
 
@@ -142,7 +141,7 @@ static void propose(const problem *base, proposals *out) {
         decline(out, "it makes only the weights' gradient");
         return;
     }
-    search s = {.out = out};
+    search s;
     for (int i = 0; i < COUNT(s.best); i++) s.best[i].seconds = INFINITY;
     if (!winograd_visit(p, out, consider, &s)) return;
     for (best_settings *b = s.best; b < s.best + COUNT(s.best); b++)
@@ -206,7 +205,7 @@ static void multiply(worker *k, const box_block *part, i64 tiles, float *sums, b
                  .ahead = &k->m.ahead};
     const i64 bytes = sizeof(float);
     i64 lines = max_of(p.ahead->lines - kept, 0);
-    bool far = winograd_spill(w, (double)(thread_floats(w) - w->staging_floats)) > 0.3 && !getenv("NOFAR");
+    bool far = winograd_spill(w, (double)(thread_floats(w) - w->staging_floats)) > 0.3;
     for (i64 point = 0; point < w->points; point++) {
         if (far) {
             if (keeps_sums(w)) lookahead_add(p.ahead, p.c + w->weight_point, p.rows * w->width * bytes, 1, 0);
@@ -257,9 +256,11 @@ static void sum_share(worker *k) {
         if (i + 1 < end) expect_source(&k->m, &next, low, high);
         i64 source_lines = ahead->lines;
         for (i64 j = 0; j < panels; j++) {
-            box_block panel = panel_in(w, block, j), coming = j + 1 < panels ? panel_in(w, block, j + 1) : panel_in(w, next, 0);
+            box_block panel = panel_in(w, block, j),
+                      coming = j + 1 < panels ? panel_in(w, block, j + 1) : panel_in(w, next, 0);
             if (j + 1 < panels || i + 1 < end) expect_block(&w->g, ahead, k->m.call, &w->g.target, &coming);
-            add_panel(k, &panel, k->sums + j * step, i == begin, i + 1 == end, source_lines * (panels - 1 - j) / panels);
+            add_panel(k, &panel, k->sums + j * step, i == begin, i + 1 == end,
+                      source_lines * (panels - 1 - j) / panels);
         }
     }
 }
@@ -269,7 +270,8 @@ static void join_shares(const worker *k) {
     enum { SLICE = 4 };
     const winograd *w = k->w;
     weight_grid g = parts_of(w);
-    i64 stride[BOX_AXES], channel_floats = winograd_weight_strides(w, stride), slices = ceil_div(w->widest_chunk, SLICE);
+    i64 stride[BOX_AXES], channel_floats = winograd_weight_strides(w, stride),
+                          slices = ceil_div(w->widest_chunk, SLICE);
 #pragma omp for schedule(static) nowait
     for (i64 i = 0; i < count_of(g) * slices; i++) {
         box_block at = box_block_at(g.whole, g.most, i / slices), part = winograd_chunk(w, &at, at.start[OUTER]);
@@ -278,7 +280,8 @@ static void join_shares(const worker *k) {
         part.start[OUTER] += skipped, part.size[OUTER] = min_of(SLICE, part.size[OUTER] - skipped);
         if (part.size[OUTER] <= 0) continue;
         box all = {KILN_F32, 1, 0, {{part.size[OUTER] * channel_floats, 1, 1}}};
-        for (i64 split = 1; split < w->s.splits; split++) w->g.box->add(totals, totals + split * part_floats(w), &all, 1);
+        for (i64 split = 1; split < w->s.splits; split++)
+            w->g.box->add(totals, totals + split * part_floats(w), &all, 1);
         finish_part(k, &part, totals);
     }
 }
@@ -305,7 +308,7 @@ static void run_thread(const winograd *w, const call *c) {
 }
 
 static kiln_status run(const kiln_plan *plan, const call *c) {
-#pragma omp parallel num_threads(plan->problem->threads)
+#pragma omp parallel num_threads(threads_up_to(plan->problem->threads))
     run_thread(plan->state, c);
     return KILN_OK;
 }

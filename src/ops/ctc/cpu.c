@@ -1,5 +1,6 @@
 /* The CTC loss on a CPU: threads take whole samples, whose kernel is in cpu.isa.c. */
 #include "blocks/cpu/isa.h"
+#include "blocks/cpu/tasks.h"
 #include "ops/ctc/ctc.h"
 #include <omp.h>
 
@@ -17,7 +18,7 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     const ctc_problem *p = as_ctc(plan->problem);
     const ctc_kernels *kernels = ISA_PICK(p->base.device, ctc_kernels);
     int threads = threads_of(&p->base);
-#pragma omp parallel for num_threads(threads) if (threads > 1) schedule(dynamic)
+#pragma omp parallel for num_threads(threads_up_to(threads)) if (threads > 1) schedule(dynamic)
     for (int n = 0; n < p->shape.batch; n++) {
         int slot = p->shape.batch < threads ? n : omp_get_thread_num();
         kernels->run_sample(p, c, n, (float *)c->workspace + slot * kernels->scratch_floats(p));

@@ -4,6 +4,7 @@
  * Why:   every layout and both modes are then the same few loops. What they compute in the margin is never stored. */
 #include "blocks/cpu/box.h"
 #include "blocks/cpu/patch.h"
+#include "blocks/cpu/tasks.h"
 #include "blocks/cpu/vecmath.h"
 #include "ops/lrn/lrn.h"
 
@@ -123,6 +124,6 @@ void FN(lrn_vectors)(const lrn_problem *p, const call *c) {
     }
     for (int i = lay_out(&j); j.floats > TILE_FLOATS; i = lay_out(&j)) j.tile[i] = ceil_div(j.tile[i], 2);
     i64 tiles = box_block_count(j.whole, j.tile);
-#pragma omp parallel for num_threads(p->base.threads) if (tiles * j.floats > ELEMENTS_PER_THREAD)
+#pragma omp parallel for num_threads(threads_up_to(p->base.threads)) if (tiles * j.floats > ELEMENTS_PER_THREAD)
     for (i64 i = 0; i < tiles; i++) run_tile(&j, i);
 }

@@ -12,6 +12,7 @@
 #include <math.h>
 
 typedef i64 index_t;
+#include "blocks/cpu/tasks.h"
 #include "ops/pooling/axis_inline.h"
 
 enum { X_FLOATS = 16384, Y_FLOATS = 8192, MOST_CHANNELS = 256, GROUP = 4, GROUP_FLOATS = GROUP * LANES, NO_INDEX = -1 };
@@ -309,6 +310,7 @@ void FN(pooling_vectors)(const pooling_problem *p, const call *c) {
         j.method = p->backward ? TO_LARGEST : p->given.indices.type ? LARGEST_AND_WHERE : LARGEST;
     choose_tile(&j);
     i64 tiles = box_block_count(j.whole, j.tile);
-#pragma omp parallel for num_threads(p->base.threads) if (tiles > 1 && p->base.flops > 2 * ELEMENTS_PER_THREAD)
+#pragma omp parallel for num_threads(threads_up_to(p->base.threads)) if (tiles > 1 &&                                  \
+                                                                         p->base.flops > 2 * ELEMENTS_PER_THREAD)
     for (i64 i = 0; i < tiles; i++) run_tile(&j, i);
 }

@@ -3,6 +3,7 @@
 
 #include "blocks/cpu/matmul.h"
 #include "blocks/cpu/product.h"
+#include "blocks/cpu/tasks.h"
 #include <math.h>
 
 enum { FLOPS_FOR_A_THREAD = 1 << 18 };
@@ -122,7 +123,7 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     if (starts) rnn_fill_starts(p, c, starts);
     rnn_job job = {
         ISA_PICK(p->base.device, rnn_cpu_engine), plan, c, {p->steps, p->batch, c->data[RNN_LENGTHS], starts}};
-#pragma omp parallel num_threads(l->split.threads)
+#pragma omp parallel num_threads(threads_up_to(l->split.threads))
     (void)rnn_walk(&job); /* no piece can fail */
     return KILN_OK;
 }

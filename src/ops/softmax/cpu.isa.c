@@ -6,6 +6,7 @@
  *        as there is room, and after that in the output if it is plain f32. */
 #include "blocks/cpu/map.h"
 #include "blocks/cpu/spread.h"
+#include "blocks/cpu/tasks.h"
 #include "blocks/cpu/vecmath.h"
 #include "ops/softmax/softmax.h"
 
@@ -123,7 +124,7 @@ static void run_group(const reduce_group *g, const void *context) {
         for (i64 i = 0; i < g->patches; i++) write_patch(&j, i);
         return;
     }
-#pragma omp parallel for num_threads(g->threads)
+#pragma omp parallel for num_threads(threads_up_to(g->threads))
     for (i64 i = 0; i < g->patches; i++) write_patch(&j, i);
 }
 
