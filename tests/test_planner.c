@@ -85,6 +85,14 @@ static void a_choice_names_a_candidate_or_a_solver(void **state) {
     assert_refused(refusal(OPTIONS(.choice = "reference")), KILN_UNSUPPORTED, "not on mock:0");
 }
 
+static void a_choice_from_another_version_gets_a_stand_in(void **state) {
+    (void)state;
+    assert_string_equal(found(OPTIONS(.choice = "mock.gemm tile=z"), 8), "abcd");
+    assert_int_equal(planned(OPTIONS(.choice = "mock.picky moon=new")), 'a');
+    assert_int_equal(planned(OPTIONS(.flags = KILN_LIMIT_WORKSPACE, .choice = "mock.gemm tile=z")), 'c');
+    assert_refused(refusal(OPTIONS(.choice = "mock.gem tile=a")), KILN_UNSUPPORTED, "is not on offer");
+}
+
 static void the_reference_is_never_a_fallback(void **state) {
     (void)state;
     kiln_device_close(device);
@@ -184,6 +192,7 @@ int main(void) {
         TEST(estimating_ranks_without_building_or_running),
         TEST(without_a_compiler_only_compiled_candidates_count),
         TEST(a_choice_names_a_candidate_or_a_solver),
+        TEST(a_choice_from_another_version_gets_a_stand_in),
         TEST(the_reference_is_never_a_fallback),
         TEST(a_workspace_limit_is_honoured_to_the_byte),
         TEST(measuring_reorders_and_skips_the_implausible),

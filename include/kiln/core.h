@@ -130,7 +130,9 @@ typedef enum {
 typedef struct {
     uint32_t size, effort;
     uint64_t flags, workspace_limit;
-    /* Considers only the candidate with this text, or only the candidates of the solver with this name.
+    /* Considers only the candidate with this text, or only the candidates of the solver with this name. If a
+     * text has settings that its solver does not offer, as when another version saved it, that solver's candidates
+     * stand in, or else all: kiln_plan_describe tells.
      * "reference" is the formula in double, on the CPU; it is never chosen otherwise. */
     const char *choice;
     /* Where measuring gets its device memory, at multiples of 16 bytes; all is given back before the call returns.

@@ -123,9 +123,31 @@ static kiln_status explain_none(const problem *p, const proposals *out) {
     return failure(KILN_UNSUPPORTED, "%s: no solver on %s takes this problem%s", name, p->device->name, reasons);
 }
 
+/* The solver of a text that has settings, such as "conv.igemm tile=64x64x32", or NULL. */
+static const solver *solver_of(const problem *p, const char *choice) {
+    size_t length = choice && strchr(choice, '=') ? strcspn(choice, " ") : 0;
+    for (const solver *const *s = solvers; length && *s; s++)
+        if ((*s)->family == p->family && !strncmp((*s)->name, choice, length) && !(*s)->name[length]) return *s;
+    return NULL;
+}
+
+static bool matched_none(const proposals *out) { return !out->list.count && out->least_over_limit == UINT64_MAX; }
+
+/* A saved choice outlives the tilings of the version that made it. Its solver stands in, or else any. */
+static kiln_status ask_for_stand_ins(const problem *p, proposals *out) {
+    const solver *named = solver_of(p, out->choice);
+    if (!named || !matched_none(out)) return KILN_OK;
+    log_line("%s is not on offer, so the nearest stands in", out->choice);
+    out->choice = named->name;
+    TRY(ask_all(p, out));
+    out->choice = NULL;
+    return out->list.count ? KILN_OK : ask_all(p, out);
+}
+
 kiln_status candidates_propose(const problem *p, const char *choice, candidate_list *list) {
     proposals out = {.problem = p, .choice = choice, .least_over_limit = UINT64_MAX};
     kiln_status status = ask_all(p, &out);
+    if (!status) status = ask_for_stand_ins(p, &out);
     if (!status && out.failed) status = out_of_memory("the candidates");
     if (!status && !out.list.count) status = explain_none(p, &out);
     text_free(&out.reasons);
