@@ -8,6 +8,7 @@
 #   make test-slow the tests that download real models, and those that build and install packages
 #   make lint      formatting, static analysis and types
 #   make sanitize  the C tests under ASan and UBSan
+#   make test-races threads that share plans, with all of the library under ThreadSanitizer
 #   make fuzz      libFuzzer on each reader of outside input, for FUZZ_SECONDS each
 #   make test-huge every pass around 2^31 and 2^32 elements, on the CPU and on a GPU if there is one
 #
@@ -22,7 +23,7 @@ FUZZERS ?= description calls solution tuning cache driver
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all demo train python test test-slow test-huge lint sanitize fuzz clean compiler test-tools
+.PHONY: all demo train python test test-slow test-huge test-races lint sanitize fuzz clean compiler test-tools
 
 PYTHON := $(abspath $(VENV))/bin/python
 CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
@@ -79,6 +80,11 @@ sanitize: test-tools
 	$(CONFIGURE) -B $(BUILD)/sanitize -DKILN_TESTS=ON -DKILN_SANITIZE=address,undefined
 	cmake --build $(BUILD)/sanitize -j $(JOBS)
 	ASAN_OPTIONS=allocator_may_return_null=1 $(CTEST) $(BUILD)/sanitize --label-exclude kernels
+
+test-races: test-tools
+	$(CONFIGURE) -B $(BUILD)/races -DKILN_TESTS=ON -DKILN_SANITIZE=thread
+	cmake --build $(BUILD)/races -j $(JOBS) --target test_races
+	$(CTEST) $(BUILD)/races -R test_races
 
 fuzz: test-tools
 	@tools/need clang libclang-rt-dev libomp-dev

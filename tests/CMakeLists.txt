@@ -93,6 +93,10 @@ endfunction()
 
 add_edges(far31 "" cpu f32 passes.txt far31)
 add_edges(far32 "" cpu bf16 passes.txt far32)
+if(NOT KILN_SANITIZE)
+    add_edges(rows "" cpu f16 passes.txt 65537 "!(*depthwise*|*columns|bias.backward|batch_norm.[tb]*|attention.[fbd]*|gqa.step)")
+    add_edges(reported "" cpu f32 reported.txt 0 "!(huge.*)")
+endif()
 
 # Only `ctest -C huge` runs these. A problem that needs more than half of the device's memory is skipped.
 foreach(device cpu cuda)
@@ -107,3 +111,4 @@ endforeach()
 add_executable(released_abi abi/released.c)
 target_link_libraries(released_abi PRIVATE kiln amdhip64 ${CMAKE_DL_LIBS})
 add_test(NAME released_abi COMMAND released_abi ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+add_subdirectory(faults)

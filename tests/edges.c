@@ -32,18 +32,6 @@ static kiln_status make_problem(const description *d, problem **p) {
     return problem_create(device, d, &(kiln_plan_options){0}, p);
 }
 
-/* The largest N at which no operand has `most` elements. Those that count grow in proportion to N. */
-static i64 n_below(const problem_line *line, i64 most) {
-    enum { PROBE = 1 << 12 };
-    description d = line_describe(line, type, PROBE);
-    problem *p;
-    if (make_problem(&d, &p)) return PROBE;
-    i64 largest = 1;
-    for (int i = 0; i < p->operand_count; i++) largest = max_of(largest, tensor_elements(&p->operands[i].tensor));
-    free(p);
-    return (most - 1) / ceil_div(largest, PROBE);
-}
-
 /* Each tensor gets a stride of its own, on the axes that differ from those for another N. */
 static void spread(description *d, const description *other, i64 stride) {
     problem *p;
@@ -60,8 +48,8 @@ static void spread(description *d, const description *other, i64 stride) {
 static kiln_status describe(job *j, const char *size) {
     i64 number = strtoll(size + strcspn(size, "0123456789"), NULL, 10), power = (i64)1 << number % 63;
     j->n = *size == 'f' ? 3 : number;
-    if (*size == 'b') j->n = n_below(j->line, power);
-    if (*size == 'a') j->n = n_below(j->line, power + power / 16);
+    if (*size == 'b') j->n = line_rows_below(j->line, device, type, power);
+    if (*size == 'a') j->n = line_rows_below(j->line, device, type, power + power / 16);
     description d = line_describe(j->line, type, j->n), other = line_describe(j->line, type, 8);
     if (*size == 'f') spread(&d, &other, power);
     return make_problem(&d, &j->problem);

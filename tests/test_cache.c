@@ -1,13 +1,19 @@
 /* Assembling kernels' sources, compiling each once, and the cache of binaries. */
+#include "device/cache.h"
 #include "device/kernel.h"
 #include "support/mock.h"
 #include "support/scratch.h"
 #include "support/testing.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 /* In place of the library's table. */
 const embedded_file embedded_files[] = {{"k.cu", "#include \"h.cuh\"\n#include \"h.cuh\"\nbody"},
@@ -41,8 +47,9 @@ static void a_source_is_the_prelude_the_prefix_and_each_file_once(void **state) 
     kiln_device *device = mock_open();
     const kernel *k;
     assert_ok(get(device, -3, &k));
-    assert_string_equal(k->module, "prelude\n#define TILE (-3)\n#line 1 \"k.cu\"\n#line 1 \"h.cuh\"\n\nheader\n"
-                                   "#line 2 \"k.cu\"\n#line 3 \"k.cu\"\nbody\n");
+    assert_string_equal(strstr(k->module, "prelude"),
+                        "prelude\n#define TILE (-3)\n#line 1 \"k.cu\"\n#line 1 \"h.cuh\"\n\nheader\n"
+                        "#line 2 \"k.cu\"\n#line 3 \"k.cu\"\nbody\n");
     assert_refused(kernel_get(device, "broken.cu", "entry", &(kernel_prefix){0}, &k), KILN_COMPILE_FAILED,
                    "absent.cuh");
     kiln_device_close(device);
@@ -131,6 +138,106 @@ static void an_unwritable_cache_fails_no_call(void **state) {
     assert_int_equal(compiles(1) + compiles(1), 2);
 }
 
+static void a_full_disk_fails_no_call_and_leaves_nothing(void **state) {
+    (void)state;
+    struct rlimit before;
+    getrlimit(RLIMIT_FSIZE, &before);
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, before.rlim_max});
+    int twice = compiles(1) + compiles(1);
+    setrlimit(RLIMIT_FSIZE, &before);
+    assert_int_equal(twice, 2);
+    assert_int_equal(scratch_glob("kernels/*", NULL), 0);
+}
+
+/* Permissions do not stop root, so a child gives that up. */
+static void a_read_only_cache_is_read(void **state) {
+    (void)state;
+    compiles(1);
+    assert_shell("chmod 555 . kernels; chmod 444 kernels/*", 0, "");
+    pid_t child = fork();
+    if (!child) _exit((!geteuid() && setuid(65534) && errno != EINVAL) || compiles(1) != 0 || compiles(2) != 1);
+    int status;
+    waitpid(child, &status, 0);
+    assert_shell("chmod 700 . kernels", 0, "");
+    assert_int_equal(status, 0);
+}
+
+static void what_is_no_entry_of_this_version_is_a_miss(void **state) {
+    (void)state;
+    compiles(1);
+    static const char *const changes[] = {"sed -i 1s/kernel.1/kernel\\ 2/ $f", "truncate -s 1T $f", "rm $f; mkfifo $f",
+                                          "rm $f; ln -s /dev/zero $f"};
+    for (int i = 0; i < COUNT(changes); i++) {
+        assert_int_equal(shell("f=$(echo kernels/*); %s", changes[i])->status, 0);
+        assert_int_equal(compiles(1), 1);
+        assert_int_equal(compiles(1), 0);
+    }
+}
+
+static void the_cache_is_private(void **state) {
+    (void)state;
+    mode_t mask = umask(0);
+    setenv("KILN_CACHE_DIR", scratch_path("new/cache").chars, 1);
+    compiles(1);
+    umask(mask);
+    assert_shell("stat -c %a new new/cache new/cache/kernels new/cache/kernels/*", 0, "700\n700\n700\n600\n");
+    assert_shell("chmod 666 new/cache/kernels/*", 0, "");
+    assert_int_equal(compiles_on(with_compiler("none", false), 1), 0);
+    assert_int_equal(compiles(1), 1);
+    if (shell("chown 12345 new/cache/kernels/*")->status == 0) assert_int_equal(compiles(1), 1);
+    assert_int_equal(compiles(1), 0);
+}
+
+enum { PROCESSES = 16, SHARED_TILES = 6, SHARED_PADDING = 30000 };
+
+/* Fetches and rewrites entries. It ends with 0 only if each was absent or whole. */
+static _Noreturn void use_cache(int first, int rounds) {
+    kiln_device *device = mock_open();
+    for (int i = first; i < first + rounds; i++) {
+        text wanted = {0}, got = {0};
+        text_printf(&wanted, "%*d", SHARED_PADDING, i % SHARED_TILES);
+        digest name = cache_name(device, &wanted);
+        if (cache_read(device, name, &got) && strcmp(got.chars, wanted.chars) != 0) _exit(1);
+        cache_write(device, name, &wanted);
+        text_free(&wanted), text_free(&got);
+    }
+    _exit(0);
+}
+
+/* Odd ones die of the limit on a file's size, with a part of an entry written, and a quarter are killed at any point.
+ */
+static void processes_share_a_cache_while_some_are_killed(void **state) {
+    (void)state;
+    pid_t children[PROCESSES];
+    for (int i = 0; i < PROCESSES; i++) {
+        if ((children[i] = fork())) continue;
+        signal(SIGXFSZ, SIG_DFL);
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        if (i % 2) setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000 * (rlim_t)i, 1000 * (rlim_t)i});
+        use_cache(i, i % 4 ? 40 : INT32_MAX / 2);
+    }
+    for (int i = PROCESSES - 1, status; i >= 0; i--) {
+        if (i % 4 == 0) kill(children[i], SIGKILL);
+        waitpid(children[i], &status, 0);
+        assert_int_equal(WIFEXITED(status) ? -WEXITSTATUS(status) : WTERMSIG(status), i % 2   ? SIGXFSZ
+                                                                                      : i % 4 ? 0
+                                                                                              : SIGKILL);
+    }
+    assert_true(scratch_glob("kernels/draft.*", NULL) >= PROCESSES / 2);
+    kiln_device *device = mock_open();
+    for (int tile = 0; tile < SHARED_TILES; tile++) {
+        text wanted = {0}, got = {0};
+        text_printf(&wanted, "%*d", SHARED_PADDING, tile);
+        assert_true(cache_read(device, cache_name(device, &wanted), &got));
+        assert_string_equal(got.chars, wanted.chars);
+        text_free(&wanted), text_free(&got);
+    }
+    assert_ok(kiln_cache_clear(device, KILN_CACHE_KERNELS));
+    assert_int_equal(scratch_glob("kernels/*", NULL), 0);
+    kiln_device_close(device);
+}
+
 /* Entries written within one tick of the file system's clock would tie, so the earlier ones are made older. */
 static int compiles_of_400_kb(int tile) {
     assert_shell("for f in kernels/*; do touch -c -r $f -d '-1 hour' $f; done; true", 0, "");
@@ -183,6 +290,11 @@ int main(void) {
         scratch_test(without_a_compiler_the_cache_is_all_there_is),
         scratch_test(a_failed_compile_is_not_remembered),
         scratch_test(an_unwritable_cache_fails_no_call),
+        scratch_test(a_full_disk_fails_no_call_and_leaves_nothing),
+        scratch_test(a_read_only_cache_is_read),
+        scratch_test(what_is_no_entry_of_this_version_is_a_miss),
+        scratch_test(the_cache_is_private),
+        scratch_test(processes_share_a_cache_while_some_are_killed),
         scratch_test(the_size_bound_drops_the_oldest_and_only_kilns_own),
         scratch_test(many_threads_compile_each_kernel_once),
     };

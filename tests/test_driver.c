@@ -89,6 +89,12 @@ static void tuning_reads_a_raw_log(void **state) {
                  "Tuned 4 of 4");
     assert_shell("printf 'activ -n 1\\n\\nconv -n -3\\n' | kiln tune -d cpu -", 1, "standard input, line 3: -n");
     assert_shell("echo 'activint8 -n 1' | kiln tune -d cpu -", 1, "line 1: activation");
+    assert_shell("printf '\\033[1;32m[rank0] 12:00 MIOpenDriver activ -n 1\\033[0m\\r50%%\\rsoftmax -n 1\\r' | kiln "
+                 "tune -d cpu -",
+                 0, "Tuned 4 of 4");
+    assert_shell("(printf 'activ -n 1\\n%2000000s.\\nactiv -n 1 %2000000s -c 2'; echo) | kiln tune -d cpu -", 1,
+                 "line 3: the line has 2000016 bytes, and the limit is 1048576");
+    assert_shell("kiln tune /dev/zero", 1, "not UTF-8 text");
     assert_shell("echo hello | kiln tune -", 1, "no usable command");
     assert_shell("iconv -t UTF-16 " LOG " | kiln tune -", 1, "UTF-16");
     assert_shell("kiln tune missing", 1, "missing: No such file");

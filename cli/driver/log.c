@@ -5,6 +5,7 @@
 #include <search.h>
 #include <string.h>
 
+enum { LONGEST_LINE = 1 << 20 };
 static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
 
 void log_complain(const command_log *log, long line, const char *sentence) {
@@ -37,27 +38,40 @@ static void add_new_passes(command_log *log, void **seen, const command *c, long
     }
 }
 
-/* One line, joined with the next while it ends in a backslash. NULL at the end. The caller frees it. */
-static char *read_line(const command_log *log, FILE *file, long *number) {
-    char *line = NULL, *part = NULL;
-    size_t capacity = 0, length = 0;
-    for (ssize_t got; (got = getline(&part, &capacity, file)) > 0;) {
+/* The next character, with a line feed for each kind of line end. Progress bars end their lines in a carriage return.
+ */
+static int read_character(const command_log *log, FILE *file, long number) {
+    int c = getc_unlocked(file);
+    if (c == '\r' && (c = getc_unlocked(file)) != '\n') ungetc(c, file), c = '\n';
+    if (c == EOF && ferror(file)) give_up(log, strerror(errno));
+    if (!c && number == 1) give_up(log, "it is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+    return c ? c : ' ';
+}
+
+/* One line, joined with the next while it ends in a backslash. It gives the whole length, but keeps only the start of a
+ * line that is too long. */
+static size_t read_line(const command_log *log, FILE *file, long *number, char line[LONGEST_LINE + 1]) {
+    size_t length = 0;
+    for (bool goes_on = true; goes_on;) {
+        size_t start = length;
         ++*number;
-        if (memchr(part, 0, (size_t)got)) {
-            if (*number == 1) give_up(log, "it is not UTF-8 text; if it is UTF-16, save it as UTF-8");
-            for (char *at = part; (at = memchr(at, 0, (size_t)(part + got - at)));) *at = ' ';
-        }
-        while (got && strchr(" \t\r\n", part[got - 1])) got--;
-        line = must(realloc(line, length + (size_t)got + 1));
-        memcpy(line + length, part, (size_t)got);
-        length += (size_t)got;
-        line[length] = 0;
-        if (!got || line[length - 1] != '\\') break;
-        line[length - 1] = ' ';
+        for (int c; (c = read_character(log, file, *number)) != '\n' && c != EOF; length++)
+            if (length < LONGEST_LINE) line[length] = (char)c;
+        if (length > LONGEST_LINE) break;
+        while (length > start && strchr(" \t", line[length - 1])) length--;
+        goes_on = length > start && line[length - 1] == '\\';
+        if (goes_on) line[length - 1] = ' ';
     }
-    free(part);
-    if (ferror(file)) give_up(log, strerror(errno));
-    return line;
+    line[length < LONGEST_LINE ? length : LONGEST_LINE] = 0;
+    return length;
+}
+
+/* Terminals' colour codes, which loggers put around their lines. */
+static void blank_colours(char *line) {
+    for (char *at = line; (at = strstr(at, "\033["));) {
+        size_t length = 2 + strspn(at + 2, "0123456789;");
+        memset(at, ' ', length + (at[length] != 0));
+    }
 }
 
 static void keep(void *entry) { (void)entry; }
@@ -68,11 +82,18 @@ command_log log_read(const char *path) {
     FILE *file = piped ? stdin : fopen(path, "r");
     if (!file) give_up(&log, strerror(errno));
     static command c;
+    static char line[LONGEST_LINE + 1];
     void *seen = NULL;
     long number = 0, others = 0, first = 1;
-    for (char *line; (line = read_line(&log, file, &number)); free(line), first = number + 1) {
+    for (; !feof(file); first = number + 1) {
+        size_t length = read_line(&log, file, &number, line);
+        blank_colours(line);
         size_t mark = strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) ? 0 : strlen(BYTE_ORDER_MARK);
         line_kind kind = command_parse(line + mark, &c);
+        if (length > LONGEST_LINE && (kind == GOOD_COMMAND || kind == MALFORMED_COMMAND)) {
+            snprintf(c.error, sizeof c.error, "the line has %zu bytes, and the limit is %d", length, LONGEST_LINE);
+            kind = MALFORMED_COMMAND;
+        }
         if (kind == GOOD_COMMAND) add_new_passes(&log, &seen, &c, first);
         if (kind == MALFORMED_COMMAND) log_complain(&log, first, c.error);
         if (kind == OTHER_COMMAND && !others++) {

@@ -66,11 +66,18 @@ static kiln_status check_options(const kiln_plan_options *options) {
     return KILN_OK;
 }
 
+/* GNU OpenMP's threads do not survive a fork, and the child would wait for them for ever. Once they are dismissed, the
+ * parent and the child each start new ones. */
+static void dismiss_threads(void) { omp_pause_resource_all(omp_pause_soft); }
+static void prepare_for_forks(void) { pthread_atfork(dismiss_threads, NULL, NULL); }
+
 kiln_status problem_create(kiln_device *device, const void *description, const kiln_plan_options *options,
                            problem **out) {
     if (!device) return bad_argument("the device is NULL");
     if (!description) return bad_argument("the problem is NULL");
     TRY(check_options(options));
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_for_forks);
     u32 head[2]; /* size and op */
     memcpy(head, description, sizeof head);
     const family *const *f = families;

@@ -38,16 +38,35 @@ void store_locate(char *dir, size_t capacity) {
     }
 }
 
-bool store_read(const char *dir, const char *shelf, const char *name, size_t limit, text *contents) {
+static bool is_private(const struct stat *facts) {
+    return (facts->st_uid == geteuid() || facts->st_uid == 0) && !(facts->st_mode & S_IWOTH);
+}
+
+static bool read_file(const char *dir, const char *shelf, const char *name, size_t limit, bool must_be_private,
+                      text *contents) {
     char path[PATH_MAX], chunk[4096];
     snprintf(path, sizeof path, "%s/%s/%s", dir, shelf, name);
-    FILE *file = *dir ? fopen(path, "rbe") : NULL;
-    if (!file) return false;
-    for (size_t got; contents->length <= limit && !contents->failed && (got = fread(chunk, 1, sizeof chunk, file));)
-        text_append(contents, chunk, got);
-    bool whole = feof(file) && contents->length && contents->length <= limit && !contents->failed;
-    fclose(file);
-    return whole;
+    int file = *dir ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1; /* a pipe must not make it wait */
+    if (file < 0) return false;
+    struct stat facts;
+    bool wanted = !fstat(file, &facts) && S_ISREG(facts.st_mode) && (u64)facts.st_size <= limit;
+    if (wanted && must_be_private && !is_private(&facts)) {
+        log_line("passing over %s, which another user could have written", path);
+        wanted = false;
+    }
+    ssize_t got = -1;
+    while (wanted && contents->length <= limit && !contents->failed && (got = read(file, chunk, sizeof chunk)) > 0)
+        text_append(contents, chunk, (size_t)got);
+    close(file);
+    return !got && contents->length;
+}
+
+bool store_read(const char *dir, const char *shelf, const char *name, size_t limit, text *contents) {
+    return read_file(dir, shelf, name, limit, false, contents);
+}
+
+bool store_read_private(const char *dir, const char *shelf, const char *name, size_t limit, text *contents) {
+    return read_file(dir, shelf, name, limit, true, contents);
 }
 
 static void make_parents(char *path) {
@@ -58,6 +77,13 @@ static void make_parents(char *path) {
     }
 }
 
+static bool write_all(int file, const text *contents) {
+    ssize_t put = 0;
+    for (size_t at = 0; at < contents->length; at += (size_t)put)
+        if ((put = write(file, contents->chars + at, contents->length - at)) <= 0) return false;
+    return true;
+}
+
 void store_write(const char *dir, const char *shelf, const char *name, const text *contents) {
     if (!*dir || contents->failed) return;
     char path[PATH_MAX], draft[PATH_MAX];
@@ -65,7 +91,7 @@ void store_write(const char *dir, const char *shelf, const char *name, const tex
     snprintf(draft, sizeof draft, "%s/%s/draft.XXXXXX", dir, shelf);
     make_parents(path);
     int file = mkostemp(draft, O_CLOEXEC);
-    bool written = file >= 0 && write(file, contents->chars, contents->length) == (ssize_t)contents->length;
+    bool written = file >= 0 && write_all(file, contents);
     if (file >= 0) written &= !close(file);
     if (written && !rename(draft, path)) return;
     log_line("could not keep %s: %s", path, strerror(errno));

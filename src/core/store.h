@@ -19,6 +19,8 @@ void store_locate(char *dir, size_t capacity);
 
 /* Appends the file <dir>/<shelf>/<name> to `contents`, unless it is absent or longer than `limit`. */
 bool store_read(const char *dir, const char *shelf, const char *name, size_t limit, text *contents);
+/* The same, but a file is also absent if anyone may write it, or if it belongs to neither this user nor root. */
+bool store_read_private(const char *dir, const char *shelf, const char *name, size_t limit, text *contents);
 /* Publishes by rename, so a reader sees a whole file or none. The folders are private to the user: they hold code. */
 void store_write(const char *dir, const char *shelf, const char *name, const text *contents);
 

@@ -25,15 +25,18 @@ void text_append(text *t, const char *chars, size_t length) {
 }
 
 void text_printf(text *t, const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    size_t length = (size_t)vsnprintf(NULL, 0, format, values);
-    va_end(values);
-    if (!reserve(t, length)) return;
-    va_start(values, format);
-    vsnprintf(t->chars + t->length, length + 1, format, values);
-    va_end(values);
-    t->length += length;
+    /* Most pieces fit the room that is left, and are formatted only once. */
+    for (size_t length = 0; reserve(t, length);) {
+        va_list values;
+        va_start(values, format);
+        length = (size_t)vsnprintf(t->chars + t->length, t->capacity - t->length, format, values);
+        va_end(values);
+        if (t->length + length < t->capacity) {
+            t->length += length;
+            return;
+        }
+        t->chars[t->length] = 0;
+    }
 }
 
 void text_list(text *t, const i64 *numbers, int count, const char *separator) {

@@ -36,7 +36,9 @@ static bool unwrap(const kiln_device *device, digest name, const text *entry, te
 
 bool cache_read(const kiln_device *device, digest name, text *binary) {
     text entry = {0};
-    bool hit = store_read(device->cache_dir, KERNEL_SHELF, name.hex, LARGEST_ENTRY, &entry) &&
+    /* An entry is code. Only a machine that cannot compile, and so was given its cache, takes another user's. */
+    bool hit = (device->gpu.can_compile ? store_read_private : store_read)(device->cache_dir, KERNEL_SHELF, name.hex,
+                                                                           LARGEST_ENTRY, &entry) &&
                unwrap(device, name, &entry, binary);
     text_free(&entry);
     return hit;

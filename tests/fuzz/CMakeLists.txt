@@ -31,7 +31,12 @@ add_fuzzer(tuning 1000 SOURCES tuning.c LIBRARIES test_support SEEDS ../data/tun
 add_fuzzer(cache 1000 SOURCES cache.c LIBRARIES test_support)
 add_fuzzer(driver 2000 SOURCES driver.c ${driver_sources} LIBRARIES kiln SEEDS ../data/miopen.log)
 add_fuzzer(solution 2000 SOURCES solution.c honest.c LIBRARIES MIOpen kiln ${CMAKE_DL_LIBS} SEEDS ../data/*.solution)
-add_fuzzer(calls 1000 SOURCES calls.cpp honest.c LIBRARIES MIOpen kiln ${CMAKE_DL_LIBS})
-set_target_properties(fuzz_calls PROPERTIES CXX_STANDARD 17)
+add_fuzzer(calls 1000 SOURCES calls.c honest.c LIBRARIES miopen_script MIOpen kiln ${CMAKE_DL_LIBS})
+
 # It gives enums values that C allows and C++ does not, and instrumenting its templates would only take time.
-set_source_files_properties(calls.cpp PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=all")
+add_library(miopen_script STATIC script.cpp)
+target_include_directories(miopen_script PRIVATE .. ${PROJECT_SOURCE_DIR}/include
+                           $<TARGET_PROPERTY:MIOpen,INTERFACE_INCLUDE_DIRECTORIES>
+                           $<TARGET_PROPERTY:amdhip64,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_options(miopen_script PRIVATE -O0 -fno-sanitize=all)
+set_target_properties(miopen_script PROPERTIES CXX_STANDARD 17)

@@ -1,18 +1,12 @@
-/* These definitions come between libMIOpen and libkiln. */
-#include "honest.h"
+/* Keeps a fuzzer of libMIOpen from lying about its buffers, which no library could survive. These definitions come
+ * between libMIOpen and libkiln. Work that is too large for the buffers, or slow, is planned but not executed. */
+#include "buffers.h"
 
 #include "core/problem.h"
 #include <dlfcn.h>
 #include <kiln/kiln.h>
-#include <stdlib.h>
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
-
-void *buffer_at(int index) {
-    static void *buffers[BUFFERS];
-    if (!buffers[index]) buffers[index] = calloc(1, BUFFER_BYTES);
-    return buffers[index];
-}
 
 static bool fits(const kiln_tensor *t) {
     double elements = 1;

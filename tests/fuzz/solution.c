@@ -1,6 +1,6 @@
 /* Saved solutions. One that loads can be saved and loaded again, and runs or is refused. */
+#include "buffers.h"
 #include "fuzz.h"
-#include "honest.h"
 
 #include <kiln/kiln.h>
 #include <miopen/miopen.h>

@@ -152,9 +152,21 @@ description line_describe(const problem_line *line, u32 type, i64 n) {
     return d;
 }
 
+/* The operands that count grow in proportion to N. */
+i64 line_rows_below(const problem_line *line, kiln_device *device, u32 type, i64 most) {
+    enum { PROBE = 1 << 12 };
+    description d = line_describe(line, type, PROBE);
+    problem *p;
+    if (problem_create(device, &d, &(kiln_plan_options){0}, &p)) refuse(kiln_last_error());
+    i64 largest = 1;
+    for (int i = 0; i < p->operand_count; i++) largest = max_of(largest, tensor_elements(&p->operands[i].tensor));
+    free(p);
+    return (most - 1) / ceil_div(largest, PROBE);
+}
+
 problem_line *lines_read(const char *file, int *count) {
     char buffer[sizeof(problem_line)];
-    snprintf(buffer, sizeof buffer, "%s/%s", *file == '.' ? "." : TESTS_DIR "/data", file);
+    snprintf(buffer, sizeof buffer, "%s%s", strchr(file, '/') ? "" : TESTS_DIR "/data/", file);
     FILE *in = fopen(buffer, "r");
     if (!in) refuse(buffer);
     text lines = {0};

@@ -32,3 +32,5 @@ typedef struct {
 problem_line *lines_read(const char *file, int *count);
 /* `type` is that of the tensors that name none. */
 description line_describe(const problem_line *line, u32 type, i64 n);
+/* The largest N at which no operand has `most` elements. */
+i64 line_rows_below(const problem_line *line, kiln_device *device, u32 type, i64 most);

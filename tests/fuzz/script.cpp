@@ -1,26 +1,21 @@
-/* Sequences of MIOpen's calls, any of them in any order. A line of the input is a function's name without "miopen", a
- * space, and one character for each argument, which `draw` turns into a value of that argument's type:
- *
- *     a number      0 to 9 stand for themselves, and other characters for small, negative and huge ones
- *     an object     the one that was made so many-th among its type, alive or not; - is NULL
- *     an array      a character for each element, and a comma
- *     a pointer     . is a fresh buffer of ones, 0 one of zeros, u a misaligned one, a letter a shared one, - NULL */
+#include "script.h"
+
+#include "buffers.h"
 #include "fuzz.h"
-#include "honest.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <kiln/kiln.h>
 #include <miopen/miopen.h>
-#include <string>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <vector>
 
 namespace {
 
-enum { ARRAY_LENGTH = 300, MOST_LINES = 64 };
+enum { ARRAY_LENGTH = 300, SHARED_BUFFERS = 16 };
 
 const char *at, *end;
 int buffers_used;
@@ -35,8 +30,8 @@ template <class T> std::vector<T *> made;
 void *buffer(char c) {
     if (c == '-') return nullptr;
     if (c == '0') return buffer_at(0);
-    if (c >= 'a' && c < 'a' + BUFFERS) return buffer_at(c - 'a');
-    return (char *)buffer_at(1 + buffers_used++ % (BUFFERS - 1)) + (c == 'u');
+    if (c >= 'a' && c < 'a' + SHARED_BUFFERS) return buffer_at(c - 'a');
+    return (char *)buffer_at(SHARED_BUFFERS + buffers_used++ % (BUFFERS - SHARED_BUFFERS)) + (c == 'u');
 }
 
 template <class T> constexpr bool is_object(decltype(sizeof(T))) { return false; }
@@ -109,7 +104,7 @@ bool succeeded(miopenStatus_t status) {
 bool succeeded(const char *text) { return *text; }
 
 const struct {
-    const char *name;
+    std::string_view name;
     bool (*run)();
 } functions[] = {
 #define FUNCTION(name, type) {&#name[sizeof "miopen" - 1], [] { return succeeded(call(name)); }},
@@ -121,31 +116,26 @@ const struct {
 #include "miopen/abi.def"
 };
 
-/* A name that is none stands for some function, so that every line is a call. */
-bool run_line(const std::string &line) {
-    std::string name = line.substr(0, line.find(' '));
-    at = line.data() + std::min(name.size() + 1, line.size()), end = line.data() + line.size();
-    for (const auto &f : functions)
-        if (name == f.name) return f.run();
-    return functions[std::hash<std::string>()(name) % std::size(functions)].run();
-}
-
 template <class... T> void destroy_all(miopenStatus_t (*...destroy)(T *)) {
     ((std::for_each(made<T>.begin(), made<T>.end(), destroy), made<T>.clear()), ...);
 }
 
 } // namespace
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    expect(!kiln_device_select("cpu"));
-    for (int i = 0; i < BUFFERS; i++) std::fill_n((float *)buffer_at(i), BUFFER_BYTES / 16 / sizeof(float), i ? 1 : 0);
+bool script_call(const char *line, size_t length) {
+    end = line + length;
+    std::string_view name(line, std::find(line, end, ' ') - line);
+    at = line + std::min(name.size() + 1, length);
+    for (const auto &f : functions)
+        if (name == f.name) return f.run();
+    return functions[std::hash<std::string_view>()(name) % std::size(functions)].run();
+}
+
+void script_reset(void) {
+    static const std::vector<float> ones(BUFFER_BYTES / 16 / sizeof(float), 1);
+    for (int i = 1; i < BUFFERS; i++) memcpy(buffer_at(i), ones.data(), BUFFER_BYTES / 16);
+    memset(buffer_at(0), 0, BUFFER_BYTES / 16);
     buffers_used = 0, solution_id = 0;
-    const char *line = (const char *)data, *last = line + size;
-    for (int count = 0; line < last && count < MOST_LINES; count++) {
-        std::string text(line, std::find(line, last, '\n'));
-        if (!run_line(text) && getenv("FUZZ_SHOW_REFUSED")) printf("refused: %s\n", text.c_str());
-        line += std::min(text.size() + 1, (size_t)(last - line));
-    }
     destroy_all(miopenDestroy, miopenDestroyTensorDescriptor, miopenDestroySeqTensorDescriptor,
                 miopenDestroyConvolutionDescriptor, miopenDestroyPoolingDescriptor, miopenDestroyLRNDescriptor,
                 miopenDestroyActivationDescriptor, miopenDestroyFusionPlan, miopenDestroyOperatorArgs,
@@ -153,5 +143,4 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 miopenDestroyReduceTensorDescriptor, miopenDestroyProblem, miopenDestroyFindOptions,
                 miopenDestroySolution);
     made<miopenFusionOpDescriptor>.clear(), made<miopenMhaDescriptor>.clear(), made<miopenSoftmaxDescriptor>.clear();
-    return 0;
 }
