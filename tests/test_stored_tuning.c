@@ -48,6 +48,10 @@ static void check_record(kiln_device *device, const description *d, const char *
     assert_ok(kiln_plan_create(device, d, NULL, &plan));
     if (runs) assert_ok(kiln_verify(plan, 0, NULL));
     kiln_plan_destroy(plan);
+
+    /* A program may also have kept the choice itself. */
+    assert_ok(kiln_plan_create(device, d, &(kiln_plan_options){sizeof(kiln_plan_options), .choice = choice}, &plan));
+    kiln_plan_destroy(plan);
 }
 
 /* Closes the device, which poses as the model that made the records. */
@@ -81,9 +85,20 @@ static void records_of_a_cpu_are_followed_or_passed_over(void **state) {
     check_file(device, "AMD EPYC", TESTS_DIR "/data/tuning-cpu-v1.txt", KILN_F32, true);
 }
 
+/* The plans run if there is such a GPU, and otherwise only their host's side is built. */
+static void records_of_a_gpu_are_followed_or_passed_over(void **state) {
+    (void)state;
+    kiln_device *device;
+    bool real = !kiln_device_open("cuda", &device) && device->gpu.capability == 90 && device->units == 132;
+    if (!real) kiln_device_close(device), device = hollow_gpu_open();
+    if (!device) skip();
+    check_file(device, "NVIDIA H200", TESTS_DIR "/data/tuning-h200-v1.txt", KILN_F16, real);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(records_of_a_cpu_are_followed_or_passed_over),
+        scratch_test(records_of_a_gpu_are_followed_or_passed_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,33 +9,42 @@
 
 enum { MOST_DEVICES = 64, NAME_BYTES = 32 };
 
-static int device_count;
-static char names[MOST_DEVICES][NAME_BYTES], trouble[512];
+static atomic_int device_count; /* 0 until the list is whole */
+static char names[MOST_DEVICES][NAME_BYTES];
 static _Atomic(kiln_device *) opened[MOST_DEVICES]; /* on first use, because a context costs a GPU much memory */
 static _Thread_local int current_id;
 
-static void list_devices(void) {
+static hipError_t list_devices(void) {
     kiln_device *first;
     kiln_device_info info = {.size = sizeof info};
     kiln_device_state state = {.size = sizeof state};
-    if (kiln_device_open(NULL, &first) || kiln_device_describe(first, &info) || kiln_device_query(first, &state)) {
-        snprintf(trouble, sizeof trouble, "%s", kiln_last_error());
+    kiln_status status = kiln_device_open(NULL, &first);
+    if (!status) status = kiln_device_describe(first, &info);
+    if (!status) status = kiln_device_query(first, &state);
+    if (status) {
         kiln_device_close(first);
-        return;
+        return failure(status == KILN_OUT_OF_MEMORY ? hipErrorOutOfMemory : hipErrorNoDevice, "%s", kiln_last_error());
     }
     opened[0] = first;
     snprintf(names[0], NAME_BYTES, "%s", info.name);
     const char *named = getenv("KILN_DEVICE");
     bool alone = named && strchr(named, ':');
-    for (device_count = 1; !alone && device_count < (int)state.count && device_count < MOST_DEVICES; device_count++)
-        snprintf(names[device_count], NAME_BYTES, "%.*s:%d", (int)strcspn(info.name, ":"), info.name, device_count);
+    int count = 1;
+    for (; !alone && count < (int)state.count && count < MOST_DEVICES; count++)
+        snprintf(names[count], NAME_BYTES, "%.*s:%d", (int)strcspn(info.name, ":"), info.name, count);
+    device_count = count;
+    return hipSuccess;
 }
 
+/* A failure is not remembered, since it may have been for lack of memory. */
 hipError_t hipInit(unsigned flags) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     REQUIRE(flags == 0);
-    pthread_once(&once, list_devices);
-    return device_count ? hipSuccess : failure(hipErrorNoDevice, "%s", trouble);
+    if (device_count) return hipSuccess;
+    pthread_mutex_lock(&lock);
+    hipError_t error = device_count ? hipSuccess : list_devices();
+    pthread_mutex_unlock(&lock);
+    return error;
 }
 
 hipError_t device_numbered(int id, hip_device *device) {

@@ -3,6 +3,7 @@
 #include "device/cuda.h"
 #include "device/backends.h"
 #include "device/cuda_api.h"
+#include "device/cuda_remedy.h"
 #include "device/library.h"
 #include "device/nvrtc.h"
 #include "device/runtime.h"
@@ -29,8 +30,8 @@ static const char *error_text(int code) {
 
 static kiln_status checked(int code, const char *function) {
     if (!code) return KILN_OK;
-    return failure(code == ERROR_OUT_OF_MEMORY ? KILN_OUT_OF_MEMORY : KILN_DEVICE_FAILED, "%s: %s (CUDA error %d)",
-                   function, error_text(code), code);
+    return failure(code == ERROR_OUT_OF_MEMORY ? KILN_OUT_OF_MEMORY : KILN_DEVICE_FAILED, "%s: %s (CUDA error %d)%s",
+                   function, error_text(code), code, cuda_remedy(code));
 }
 
 #define CUDA(function, ...) checked(cuda.function(__VA_ARGS__), #function)
@@ -61,8 +62,8 @@ static void load_driver(void) {
         snprintf(driver_trouble, sizeof driver_trouble, "the NVIDIA driver lacks %s; update it to 525 or later",
                  missing);
     if (code)
-        snprintf(driver_trouble, sizeof driver_trouble, "the NVIDIA driver did not start: %s (CUDA error %d)",
-                 error_text(code), code);
+        snprintf(driver_trouble, sizeof driver_trouble, "the NVIDIA driver did not start: %s (CUDA error %d)%s",
+                 error_text(code), code, cuda_remedy(code));
 }
 
 static int attribute(const cuda_state *s, int which) {

@@ -20,6 +20,9 @@ set(heap malloc calloc realloc posix_memalign free)
 add_fault_test(test_memory SOURCES heap.c LIBRARIES test_support WRAP ${heap})
 add_fault_test(test_miopen_memory SOURCES heap.c $<TARGET_OBJECTS:MIOpen> LIBRARIES miopen_script kiln_archive
                WRAP ${heap} ENVIRONMENT MIOPEN_LOG_LEVEL=1 MIOPEN_FIND_MODE=FAST)
+add_fault_test(test_hip_memory SOURCES heap.c $<TARGET_OBJECTS:amdhip64> LIBRARIES kiln_archive WRAP ${heap}
+               ENVIRONMENT KILN_DEVICE=cpu)
+add_fault_test(test_cuda_driver LIBRARIES test_support WRAP dlopen dlsym)
 
 # All that threads share lies in the core, the devices and the stand-ins, so only those are built a second time.
 # With KILN_SANITIZE=thread the solvers are watched too.

@@ -45,6 +45,16 @@ static void convolutions_run(void **state) {
     }
 }
 
+/* Programs keep these numbers in their own files. No problem has all five solvers. */
+static void released_solution_ids_run(void **state) {
+    (void)state;
+    static const uint64_t ids[] = {0x40704801, 0x406fa189, 0x405395a9, 0x40731880, 0x405e48a1};
+    layer l = make_layer(USUAL);
+    for (int i = 0; i < LENGTH(ids); i++)
+        assert_computes(l, miopenProblemDirectionForward, layer_immediate(l, miopenProblemDirectionForward, ids[i], 0));
+    free_layer(l);
+}
+
 static void attention_runs_with_its_stored_scale(void **state) {
     (void)state;
     enum { ROWS = 8, SIZE = 16 };
@@ -72,6 +82,7 @@ static void attention_runs_with_its_stored_scale(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(convolutions_run), TEST(attention_runs_with_its_stored_scale)};
+    const struct CMUnitTest tests[] = {TEST(convolutions_run), TEST(released_solution_ids_run),
+                                       TEST(attention_runs_with_its_stored_scale)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -33,6 +33,16 @@ static kiln_status reserve(size_t bytes, char **memory) {
     return *memory ? KILN_OK : out_of_memory("a huge tensor");
 }
 
+/* The first touch of a page costs more than a pass over it, so every trial's large outputs use the same pages. */
+static kiln_status take_from_arena(huge_trial *t, size_t bytes, char **memory) {
+    static const size_t most = (size_t)1 << 38;
+    static char *arena;
+    if (!arena) TRY(reserve(most, &arena));
+    if (!t->arena_used) madvise(arena, most, MADV_HUGEPAGE);
+    *memory = arena + t->arena_used;
+    return (t->arena_used += bytes) <= most ? KILN_OK : out_of_memory("a huge output");
+}
+
 /* Read-only, so that a write to an input ends the program. */
 static kiln_status repeat_first_period(char *memory, size_t bytes) {
     int file = memfd_create("period", 0);
@@ -43,7 +53,8 @@ static kiln_status repeat_first_period(char *memory, size_t bytes) {
     return mapped ? KILN_OK : out_of_memory("a repeating tensor");
 }
 
-static kiln_status open_buffer(const problem *p, const operand *o, huge_buffer *b, rng *r) {
+static kiln_status open_buffer(huge_trial *owner, const operand *o, huge_buffer *b, rng *r) {
+    const problem *p = owner->verifier.trial.problem;
     const kiln_tensor *t = &o->tensor;
     int element = type_bytes(t->type);
     b->repeats = is_large(t);
@@ -57,9 +68,7 @@ static kiln_status open_buffer(const problem *p, const operand *o, huge_buffer *
     if (b->repeats) TRY(repeat_first_period(b->host, b->bytes));
     if (o->on_host || (on_host(p) && o->role == INPUT)) return b->device = b->host, KILN_OK;
     if (!on_host(p)) return kiln_alloc(p->device, b->bytes, (void **)&b->device);
-    TRY(reserve(b->bytes, &b->device));
-    if (b->repeats) madvise(b->device, b->bytes, MADV_HUGEPAGE);
-    return KILN_OK;
+    return b->repeats ? take_from_arena(owner, b->bytes, &b->device) : reserve(b->bytes, &b->device);
 }
 
 /* Copies the page that holds a byte, unless that was the last one copied. */
@@ -119,7 +128,7 @@ kiln_status huge_open(huge_trial *t, const problem *p) {
     rng r = {0};
     for (int i = 0; i < p->operand_count; i++) {
         if (!p->operands[i].role) continue;
-        TRY(open_buffer(p, &p->operands[i], &t->buffers[i], &r));
+        TRY(open_buffer(t, &p->operands[i], &t->buffers[i], &r));
         for_reference.data[i] = t->buffers[i].host, c->data[i] = t->buffers[i].device;
     }
     return take_sample(&t->verifier, &for_reference);
@@ -128,8 +137,8 @@ kiln_status huge_open(huge_trial *t, const problem *p) {
 void huge_close(huge_trial *t) {
     const problem *p = t->verifier.trial.problem;
     for (const huge_buffer *b = t->buffers; b < t->buffers + p->operand_count; b++) {
-        if (b->device && b->device != b->host && on_host(p)) munmap(b->device, b->bytes);
-        else if (b->device != b->host) kiln_free(p->device, b->device);
+        if (b->device != b->host && !on_host(p)) kiln_free(p->device, b->device);
+        else if (b->device && b->device != b->host && !b->repeats) munmap(b->device, b->bytes);
         if (b->host) munmap(b->host, b->bytes);
     }
     free(t->verifier.results);

@@ -17,9 +17,10 @@ typedef struct {
 typedef struct {
     verifier verifier;
     huge_buffer buffers[MAX_OPERANDS];
+    size_t arena_used;
 } huge_trial;
 
-/* Strides must not be negative. Call huge_close whatever the status. */
+/* Strides must not be negative, and only one trial may be open. Call huge_close whatever the status. */
 kiln_status huge_open(huge_trial *t, const problem *p);
 /* Sets the report's error, bound and seconds. */
 kiln_status huge_check(huge_trial *t, const kiln_plan *plan, kiln_report *report);

@@ -24,6 +24,14 @@ uint64_t conv_solution_id(const kiln_choice *choice) {
            conv_algorithm(choice);
 }
 
+bool conv_id_was_released(uint64_t id) {
+    static const kiln_choice released[] = {
+        {"conv.cpu_data"}, {"conv.cpu_weights"}, {"conv.cpu_depthwise"}, {"conv.igemm"}, {"conv.depthwise"}};
+    for (int i = 0; i < COUNT(released); i++)
+        if (conv_solution_id(&released[i]) == id) return true;
+    return false;
+}
+
 bool conv_is_solution_id(uint64_t number) {
     return number >> MARK_SHIFT == ID_MARK && (number & ALGORITHM_MASK) <= miopenConvolutionAlgoWinograd;
 }

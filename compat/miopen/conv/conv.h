@@ -57,3 +57,5 @@ miopenStatus_t pass_find(const pass *p, bool exhaustive, uint64_t workspace_limi
 uint64_t conv_algorithm(const kiln_choice *choice);
 uint64_t conv_solution_id(const kiln_choice *choice);
 bool conv_is_solution_id(uint64_t number);
+/* Whether a program may have stored the id from an earlier kiln, whose solver may since have given up the problem. */
+bool conv_id_was_released(uint64_t id);

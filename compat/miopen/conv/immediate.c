@@ -16,14 +16,14 @@ static miopenStatus_t choose(const pass *p, uint64_t id, kiln_choice *choice) {
     if (conv_is_solution_id(id) && choice_recall(p->handle, &p->job, id, choice)) return miopenStatusSuccess;
     choices solvers;
     TRY(list_solvers(p, &solvers));
-    for (size_t i = 0; i < solvers.count; i++) {
-        if (conv_solution_id(&solvers.items[i]) != id) continue;
-        *choice = solvers.items[i];
-        choice_remember(p->handle, &p->job, id, choice);
-        return miopenStatusSuccess;
-    }
-    return bad_parameter("solution_id is %" PRIu64 ", which names no solver of this problem; the best is %" PRIu64, id,
-                         conv_solution_id(&solvers.items[0]));
+    size_t at = 0;
+    while (at < solvers.count && conv_solution_id(&solvers.items[at]) != id) at++;
+    if (at == solvers.count && !conv_id_was_released(id))
+        return bad_parameter("solution_id is %" PRIu64 ", which names no solver of this problem; the best is %" PRIu64,
+                             id, conv_solution_id(&solvers.items[0]));
+    *choice = solvers.items[at < solvers.count ? at : 0];
+    choice_remember(p->handle, &p->job, id, choice);
+    return miopenStatusSuccess;
 }
 
 /* ---- One body for each call ---- */
