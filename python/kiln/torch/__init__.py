@@ -2,6 +2,7 @@
 
 from . import _transformers
 from ._attention import attention, scaled_dot_product_attention
+from ._batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d
 from ._conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ._convert import Report, convert, report
 from ._gqa import gqa_softmax, group_query_attention, merge_attention
@@ -12,6 +13,9 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
     "Conv1d",
     "Conv2d",
     "Conv3d",

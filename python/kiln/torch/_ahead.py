@@ -26,7 +26,7 @@ _waiting: weakref.WeakKeyDictionary[nn.Module, list[weakref.ref[nn.Module]]] = w
 
 
 def expect(model: nn.Module, converted: tuple[type, ...]) -> None:
-    layers = [m for m in model.modules() if isinstance(m, (*converted, *_POOLS)) and not isinstance(m, nn.RNNBase)]
+    layers = [m for m in model.modules() if isinstance(m, (*converted, *_POOLS))]
     references = [weakref.ref(layer) for layer in layers]
     _waiting.update((layer, references[i:]) for i, layer in enumerate(layers) if not isinstance(layer, _POOLS))
 

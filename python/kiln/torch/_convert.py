@@ -8,25 +8,31 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from ._ahead import expect
+from ._batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d, is_usual
 from ._modules import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._operation import is_supported
 from ._rnn import GRU, LSTM, RNN, allow_compiling
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_OURS = Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, LSTM, GRU, RNN
+_CONVOLUTIONS = Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+_NORMS = BatchNorm1d, BatchNorm2d, BatchNorm3d
+_OURS = *_CONVOLUTIONS, *_NORMS, LSTM, GRU, RNN
 _REPLACEMENTS: dict[type, type] = {ours.__bases__[-1]: ours for ours in _OURS}
-_NAMES = frozenset(ours.__name__ for ours in _OURS)
+_NAMES = frozenset(ours.__name__ for ours in _OURS if ours not in _NORMS)
 
 
-def _obstacle(module: nn.Module) -> str | None:
+def _obstacle(module: nn.Module, batch_norm: bool) -> str | None:
     """Why a layer cannot run on kiln: None if it can, and "" if it is no layer of kiln's kinds."""
     if isinstance(module, nn.RNNCellBase):
         return "it is a cell, and kiln runs whole sequences"
     if getattr(module, "original_name", None) in _NAMES:
         return "it is compiled by TorchScript"
-    if not isinstance(module, tuple(_REPLACEMENTS)):
+    is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm)
+    if not isinstance(module, tuple(_REPLACEMENTS)) or (is_norm and not batch_norm):
         return ""
+    if is_norm and not is_usual(module):  # type: ignore[arg-type]
+        return "it has no weights, no running statistics or no momentum"
     if isinstance(module, nn.modules.lazy.LazyModuleMixin):
         return "it is lazy; run the model once before converting it"
     for cls in type(module).__mro__:
@@ -53,10 +59,11 @@ def _converted_class(original: type) -> type:
     return type(original.__name__, (original, ours), {"__reduce_ex__": reduce})
 
 
-def convert(model: Model) -> Model:
-    """Makes the model's convolutions, transposed convolutions and recurrent networks run on kiln, in place."""
+def convert(model: Model, *, batch_norm: bool = False) -> Model:
+    """Makes the model's convolutions, transposed convolutions and recurrent networks run on kiln, in place, and its
+    batch norms too if asked."""
     for module in model.modules():
-        if isinstance(module, _OURS) or _obstacle(module) is not None:
+        if isinstance(module, _OURS) or _obstacle(module, batch_norm) is not None:
             continue
         cls: type = type(module)
         if parametrize.is_parametrized(module):
@@ -66,7 +73,7 @@ def convert(model: Model) -> Model:
             module.__class__ = _converted_class(cls)
         if isinstance(module, nn.RNNBase):
             allow_compiling()
-    expect(model, _OURS)
+    expect(model, _CONVOLUTIONS)
     return model
 
 
@@ -85,10 +92,11 @@ class Report:
 
 
 def report(model: nn.Module) -> Report:
-    """Which of the model's convolutions and recurrent layers run on kiln as it is now, and why the others do not."""
-    result = Report()
+    """Which of the model's convolutions and recurrent layers run on kiln as it is now, and why the others do not.
+    Batch norms count once any has been converted."""
+    result, batch_norm = Report(), any(isinstance(module, _NORMS) for module in model.modules())
     for name, module in model.named_modules():
-        why = _obstacle(module)
+        why = _obstacle(module, batch_norm)
         if why is None and not isinstance(module, _OURS):
             why = "it has not been converted"
         if why is None and (odd := [p for p in module.parameters() if not is_supported(p)]):

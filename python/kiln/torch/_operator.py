@@ -34,6 +34,12 @@ def is_plain(tensors: Sequence[Any]) -> bool:
     )
 
 
+def quick_apply(node: type) -> Callable[..., Any]:
+    """An autograd.Function's apply, without the detour that torch.func needs."""
+    apply: Callable[..., Any] = vars(torch._C._FunctionBase)["apply"].__get__(None, node)
+    return apply
+
+
 class Operator:
     """In the schema the tensors come first, of which the last may be a list, and then the settings. Without a
     list, a call may leave off the last tensors if they are None.
@@ -71,7 +77,7 @@ class Operator:
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         self._node: Any = type(f"Kiln{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
-        self._record = vars(torch._C._FunctionBase)["apply"].__get__(None, self._node)  # without torch.func's detour
+        self._record = quick_apply(self._node)
 
         _LIBRARY.impl(name, self._kernel(compute), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, self._kernel(self._with_autograd), "Autograd")
