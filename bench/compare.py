@@ -5,6 +5,7 @@ copy rates allow, as a share of kiln's time. Filters take comma-separated shell 
 """
 
 import argparse
+import dataclasses
 import fnmatch
 import multiprocessing
 import sys
@@ -15,12 +16,13 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import TextIO
 
-from measure import HARMLESS, TYPES, Bench, Result
+from measure import EFFORTS, HARMLESS, TYPES, Bench, Result
 from suite import SUITES, Case, read_cases
 from timing import Rates
 
 FILTERS = {"group": "group", "name": "name", "pass": "pass_", "layout": "layout"}
 COLUMNS = [*FILTERS, "kiln_us", "peer_us", "ratio", "floor_us", "of_floor", "error", "choice"]
+MEASURING_COLUMNS = ["measuring_us", "measuring_choice"]
 ROW = "{:<8} {:<28} {:<8} {:<6} {:>10} {:>10} {:>6} {:>9} {:>8} {:>7}  {}"
 
 
@@ -32,7 +34,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: KILN_DEVICE, or the best one)")
     parser.add_argument("--type", choices=TYPES, help="default: f16 on a GPU, f32 on a CPU")
     parser.add_argument("--threads", type=int, help="on a CPU, for both sides")
-    parser.add_argument("--effort", choices=["estimate", "measure"], default="estimate", help="kiln's, in planning")
+    parser.add_argument("--effort", choices=EFFORTS, default="estimate", help="kiln's, in planning")
     parser.add_argument("--seconds", type=float, help="of timing for each case (default: 0.02 on a GPU, 0.3 on a CPU)")
     parser.add_argument("--quick", dest="seconds", action="store_const", const=0, help="the fewest repetitions")
     parser.add_argument("--budget", type=float, default=float("inf"), help="start no case after so many seconds")
@@ -51,7 +53,7 @@ def is_selected(case: Case, options: argparse.Namespace) -> bool:
 def work(cases: Sequence[Case], options: argparse.Namespace, rates: Rates | None, pipe: Connection) -> None:
     """Sends a heading and the rates, then each case's Result or what went wrong. Stops if it may be damaged."""
     try:
-        bench = Bench(options.device, options.type, options.threads, options.effort == "measure", options.seconds)
+        bench = Bench(options.device, options.type, options.threads, options.effort, options.seconds)
     except (ValueError, RuntimeError) as error:
         sys.exit(str(error))
     rates = rates or bench.rates()
@@ -101,7 +103,9 @@ def report(case: Case, outcome: Result | str, tsv: TextIO | None) -> None:
         kiln, peer, floor = outcome.kiln, outcome.peer, outcome.floor
         cells += [f"{kiln * 1e6:.1f}", *([f"{peer * 1e6:.1f}", f"{peer / kiln:.2f}"] if peer else ["-", "-"])]
         cells += [f"{floor * 1e6:.1f}", f"{floor / kiln:.0%}", f"{outcome.error:.0e}", outcome.choice]
-    print(ROW.format(*cells), flush=True)
+        if other := outcome.measuring:
+            cells += [f"{other.kiln * 1e6:.1f}", other.choice]
+    print(ROW.format(*cells), *cells[len(COLUMNS) :], sep="  | ", flush=True)
     if tsv:
         print(*cells, sep="\t", file=tsv)
 
@@ -124,6 +128,10 @@ def summarise(results: Sequence[tuple[Case, Result]]) -> None:
         for case, result in results:
             parts.setdefault(title.format(case), []).append((case, result))
     print("", *(summary_line(title, part) for title, part in parts.items()), sep="\n")
+    if pairs := [(case, result, result.measuring) for case, result in results if result.measuring]:
+        print(summary_line("all, measuring", [(case, other) for case, _, other in pairs]))
+        over = [(case, dataclasses.replace(result, peer=other.kiln)) for case, result, other in pairs]
+        print(summary_line("measuring as the peer", over))
 
 
 def main() -> int:
@@ -139,7 +147,7 @@ def main() -> int:
     if not cases:
         sys.exit("no case is left to run")
     if options.tsv:
-        print(*COLUMNS, sep="\t", file=options.tsv)
+        print(*COLUMNS, *(MEASURING_COLUMNS if options.effort == "both" else ()), sep="\t", file=options.tsv)
 
     results, failures = [], 0
     for case, outcome in outcomes(cases, options):

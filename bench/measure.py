@@ -24,6 +24,7 @@ TYPES = {
     "f16": (torch.float16, 1e-3),
     "bf16": (torch.bfloat16, 8e-3),
 }
+EFFORTS = {"estimate": [False], "measure": [True], "both": [False, True]}  # whether kiln measures
 PEER_SLACK = 30  # the peer may trade accuracy for speed, as with Winograd, but must solve the same problem
 COMPILED_AHEAD = 12  # candidates for each problem, when kiln is to measure them
 
@@ -43,6 +44,18 @@ class Result:
     floor: float
     error: float
     choice: str
+    measuring: "Result | None" = None  # when both efforts are timed, the rest is the estimating one's
+
+
+@dataclass
+class _Side:
+    """kiln at one effort, checked."""
+
+    route: Route
+    choice: str
+    error: float
+    peers: list[Route]
+    touched: int
 
 
 def _tensors(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
@@ -101,7 +114,7 @@ def _keep_freed_memory() -> None:
 
 class Bench:
     def __init__(
-        self, device: str | None, type_name: str | None, threads: int | None, measure: bool, seconds: float | None
+        self, device: str | None, type_name: str | None, threads: int | None, effort: str, seconds: float | None
     ) -> None:
         if threads:
             torch.set_num_threads(threads)
@@ -110,20 +123,23 @@ class Bench:
         on_gpu = self.device.type == "cuda"
         self.type_name = type_name or ("f16" if on_gpu else "f32")
         self.dtype, self.bound = TYPES[self.type_name]
-        self.measure = measure
+        self.efforts = EFFORTS[effort]
         self.seconds = (0.02 if on_gpu else 0.3) if seconds is None else seconds
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.type_name == "tf32"
         if on_gpu:
             torch.cuda.set_device(self.device)
+            # Otherwise each of cuDNN's searches hands all cached memory back to the driver.
+            torch._C._cudnn_set_conv_benchmark_empty_cache(False)  # type: ignore[attr-defined]
         else:
             _keep_freed_memory()
         self.graphs = GraphTimer() if on_gpu else None
 
     def describe(self, rates: Rates) -> str:
         device = self.kiln_device
+        efforts = " and ".join("measuring" if measures else "estimating" for measures in self.efforts)
         return (
             f"{device.model} ({device.isa}, {device.units} {'multiprocessors' if self.graphs else 'threads'}), "
-            f"{self.type_name}, kiln {_core.version} {'measuring' if self.measure else 'estimating'}, "
+            f"{self.type_name}, kiln {_core.version} {efforts}, "
             f"PyTorch {torch.__version__}; matrix product {rates.flops / 1e12:.3g} TFLOP/s, "
             f"copy {rates.bytes / 1e9:.0f} GB/s"
         )
@@ -140,7 +156,7 @@ class Bench:
         def build(operation: Operation) -> None:
             flags = operation.flags(self.device)
             found = _core.find(device, operation.problem, _core.Options(flags=flags))
-            for choice, _, _ in found[: COMPILED_AHEAD if self.measure else 1]:
+            for choice, _, _ in found[: COMPILED_AHEAD if any(self.efforts) else 1]:
                 _core.Plan(device, operation.problem, _core.Options(flags=flags, choice=choice))
 
         operations = []
@@ -176,21 +192,30 @@ class Bench:
             raise WrongResultError(f"the peer's error is {_error(peers[0][1], truth):.2g}, and kiln's {error:.2g}")
         return error, right
 
-    def run(self, case: Case, rates: Rates) -> Result:
-        torch.manual_seed(zlib.crc32(f"{case.group} {case.name} {case.pass_} {case.layout}".encode()))
-        work = case.make(self.device, self.dtype)
-        kiln = _with_benchmark(self.measure, work.kiln)
-        operations = _operations(work)
-        got = _tensors(kiln(*work.inputs))
+    def _checked(self, work: Work, measures: bool, operations: Sequence[Operation]) -> _Side:
+        route = _with_benchmark(measures, work.kiln)
+        got = _tensors(route(*work.inputs))
         choice = " + ".join(operation.plan(self.device).choice for operation in operations)
         try:
             error, peers = self._check(work, got)
         except WrongResultError as wrong:
             raise WrongResultError(f"{wrong} ({choice})") from None
         touched = work.bytes or sum({t.data_ptr(): t.nbytes for t in (*work.inputs, *got)}.values())
-        del got
+        return _Side(route, choice, error, peers, touched)
+
+    def run(self, case: Case, rates: Rates) -> Result:
+        torch.manual_seed(zlib.crc32(f"{case.group} {case.name} {case.pass_} {case.layout}".encode()))
+        work = case.make(self.device, self.dtype)
+        operations = _operations(work)
+        sides = [self._checked(work, measures, operations) for measures in self.efforts]
+        routes, touched = [*(side.route for side in sides), *sides[0].peers], sides[0].touched
         if self.graphs and not work.eager:
-            mine, *theirs = self.graphs.time([kiln, *peers], work.inputs, touched, self.seconds)
+            times = self.graphs.time(routes, work.inputs, touched, self.seconds)
         else:
-            mine, *theirs = time_calls([kiln, *peers], work.inputs, self.seconds)
-        return Result(mine, min(theirs, default=None), rates.floor(work.flops, touched), error, choice)
+            times = time_calls(routes, work.inputs, self.seconds)
+        peer, floor = min(times[len(sides) :], default=None), rates.floor(work.flops, touched)
+        first, *others = (
+            Result(t, peer, floor, side.error, side.choice) for side, t in zip(sides, times, strict=False)
+        )
+        first.measuring = others[0] if others else None
+        return first

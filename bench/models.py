@@ -34,11 +34,11 @@ def inference(model: nn.Module, x: Tensor) -> Step:
     if not _is_language_model(model):
         return torch.no_grad()(lambda x: _logits(model(x)))
     with torch.no_grad():
-        cache = model(x, logits_to_keep=1).past_key_values
+        cache = model(x, logits_to_keep=1)[1]
 
     @torch.no_grad()
     def decode(x: Tensor) -> Tensor:
-        logits = _logits(model(x[:, -1:], past_key_values=cache))
+        logits = _logits(model(x[:, -1:], None, None, cache))  # its name depends on the version of transformers
         cache.crop(-1)
         return logits
 
@@ -50,7 +50,6 @@ def training(model: nn.Module, _: Tensor) -> Step:
     optimiser = torch.optim.SGD(model.train().parameters(), lr=0)
 
     def step(x: Tensor) -> Tensor:
-        torch.manual_seed(0)  # for dropout
         optimiser.zero_grad()
         logits = _logits(model(x))
         logits.square().mean().backward()
@@ -58,6 +57,11 @@ def training(model: nn.Module, _: Tensor) -> Step:
         return logits.detach()
 
     return step
+
+
+def _first_result(step: Step, x: Tensor) -> Tensor:
+    torch.manual_seed(0)  # for dropout
+    return step(x).float().cpu()
 
 
 def compare(name: str, network: Network, device: torch.device, options: argparse.Namespace) -> bool:
@@ -69,7 +73,7 @@ def compare(name: str, network: Network, device: torch.device, options: argparse
     if options.channels_last and len(shape) > 3:
         layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
         stock, x = stock.to(memory_format=layout), x.contiguous(memory_format=layout)  # type: ignore[call-overload]
-    converted: Any = kiln.torch.convert(copy.deepcopy(stock))
+    converted: Any = kiln.torch.convert(copy.deepcopy(stock), batch_norm=options.batch_norm)
     if _is_language_model(converted):
         converted.set_attn_implementation("kiln")
 
@@ -84,8 +88,8 @@ def compare(name: str, network: Network, device: torch.device, options: argparse
     for mode in training, inference:
         mine, theirs = with_benchmark(mode(converted, x), False), with_benchmark(mode(stock, x), True)
         start = time.perf_counter()
-        got = mine(x).float().cpu()
-        first, want = time.perf_counter() - start, theirs(x).float().cpu()
+        got = _first_result(mine, x)
+        first, want = time.perf_counter() - start, _first_result(theirs, x)
         distance = float((got - want).norm() / want.norm().clamp(min=1e-30))
         ours, peers = time_calls([mine, theirs], [x], options.seconds)
         verdict = "" if distance <= AGREEMENT[dtype] else "  DISAGREE"
@@ -100,8 +104,11 @@ def main() -> int:
     parser.add_argument("--model", action="append", choices=NETWORKS, help="the default is all of them")
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--channels-last", action="store_true")
-    parser.add_argument("--seconds", type=float, default=1, help="how long each row is timed, at least twice a side")
+    parser.add_argument("--batch-norm", action="store_true", help="convert the batch norms too")
+    parser.add_argument("--seconds", type=float, default=0.3, help="how long each row is timed, at least twice a side")
     options = parser.parse_args()
+    if options.device.type == "cuda":  # otherwise each of cuDNN's searches hands all cached memory back to the driver
+        torch._C._cudnn_set_conv_benchmark_empty_cache(False)  # type: ignore[attr-defined]
     print(f"{'model':14} {'mode':10} {'kiln_ms':>9} {'stock_ms':>9} {'ratio':>6} {'first_s':>8} {'distance':>9}")
     agreed = [compare(name, NETWORKS[name], options.device, options) for name in options.model or NETWORKS]
     return 0 if all(agreed) else 1

@@ -60,8 +60,12 @@ def _llama() -> nn.Module:
 
 def _classifier(family: str) -> Callable[[], nn.Module]:
     """Each family's default configuration is the model that the list names."""
-    config, model = (getattr(transformers, family + name) for name in ("Config", "ForImageClassification"))
-    return lambda: model(config(num_labels=1000))
+
+    def make() -> Any:
+        config, model = (getattr(transformers, family + name) for name in ("Config", "ForImageClassification"))
+        return model(config(num_labels=1000))
+
+    return make
 
 
 @dataclass

@@ -4,10 +4,12 @@ import csv
 import os
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 import torch
 
+import chart
 import compare
 from measure import Bench, WrongResultError
 from suite import FOLDER, SUITES, Case, Work, read_cases
@@ -55,7 +57,19 @@ def test_bad_row_is_named_and_the_rest_kept(tmp_path, row, sentence):
 
 def test_whole_run(tmp_path, device):
     problems, output = write_list(tmp_path / "list.tsv", GOOD), tmp_path / "out.tsv"
-    options = ["--device", str(device), "--quick", "--threads", "1", "--layout", "l*", "--tsv", output]
+    options = [
+        "--device",
+        str(device),
+        "--quick",
+        "--threads",
+        "1",
+        "--layout",
+        "l*",
+        "--effort",
+        "both",
+        "--tsv",
+        output,
+    ]
     command = [sys.executable, FOLDER / "compare.py", "conv", "--problems", problems, *options]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
@@ -63,6 +77,7 @@ def test_whole_run(tmp_path, device):
     rows = list(csv.DictReader(output.read_text().splitlines(), delimiter="\t"))
     assert [row["pass"] for row in rows] == ["forward", "data", "weights"] * 2
     assert all(float(row["peer_us"]) > 0 and row["choice"].startswith("conv.") for row in rows)
+    assert all(float(row["measuring_us"]) > 0 and row["measuring_choice"].startswith("conv.") for row in rows)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +87,7 @@ def test_whole_run(tmp_path, device):
 def test_wrong_result_is_not_timed(mine, theirs, sentence):
     work = Work([torch.ones(4)], kiln=lambda x: x * mine, truth=lambda x: x, peers=[lambda x: x * theirs])
     with pytest.raises(WrongResultError, match=sentence):
-        Bench("cpu", "f32", None, False, 0).run(Case("", "", "", "", lambda *_: work), Rates(1, 1))
+        Bench("cpu", "f32", None, "estimate", 0).run(Case("", "", "", "", lambda *_: work), Rates(1, 1))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -90,3 +105,12 @@ def test_failures_do_not_lose_the_other_cases(monkeypatch):
     outcomes = [outcome for _, outcome in compare.outcomes(cases, compare.parse_options())]
     assert [outcome.split()[0] for outcome in outcomes] == ["ValueError:", "the", "ZeroDivisionError:", "fine"]
     assert outcomes[1] == "the process died (exit code 9)"
+
+
+def test_a_chart_has_each_groups_mean(tmp_path):
+    (table := tmp_path / "conv.tsv").write_text("group\tratio\na<b\t2\na<b\t8\nc\t0.5\nc\t-\n")
+    drawing = ElementTree.fromstring(chart.draw([chart.read_panel(f"Title={table}", ["group"])]))
+    words = [element.text for element in drawing.iter() if element.text and element.text.strip()]
+    assert words[-6:-1] == ["Title", "a<b", "4.00", "c", "0.50"]
+    with pytest.raises(ValueError, match="no column layout"):
+        chart.read_panel(str(table), ["layout"])
