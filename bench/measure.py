@@ -68,8 +68,8 @@ def _error(got: Sequence[Tensor], want: Sequence[Tensor]) -> float:
     for mine, theirs in zip(got, want, strict=True):
         if mine.shape != theirs.shape:
             raise WrongResultError(f"a result has shape {list(mine.shape)} instead of {list(theirs.shape)}")
-        exact = theirs.detach().to(torch.promote_types(theirs.dtype, torch.float32))
-        errors.append((mine.detach() - exact).norm() / exact.norm().clamp(min=1e-30))
+        exact = theirs.detach().to(torch.float64 if theirs.dtype == torch.float64 else torch.float32)
+        errors.append((mine.detach().to(exact.dtype) - exact).norm() / exact.norm().clamp(min=1e-30))
     return float(torch.stack([error.double() for error in errors]).max())
 
 
