@@ -23,7 +23,7 @@ int tune_main(int argc, char **argv);
 
 /* The option --device, as an entry of an argp table. */
 #define DEVICE_OPTION                                                                                                  \
-    { "device", 'd', "NAME", 0, "cpu, cuda or cuda:N (default: KILN_DEVICE, or else the best one)", 0 }
+    { "device", 'd', "NAME", 0, "cpu, cuda[:N] or hip[:N] (default: KILN_DEVICE, or else the best one)", 0 }
 
 /* The value of an option that takes a whole number. Anything else ends the program as bad usage. */
 uint64_t parse_number(const struct argp_state *state, const char *option, const char *text, uint64_t low,
@@ -41,6 +41,9 @@ kiln_device *open_device(const char *name, kiln_device_info *info);
 void print_device_line(const kiln_device_info *info);
 /* Both of those. */
 kiln_device *announce_device(const char *name, kiln_device_info *info);
+
+/* Several lines with all that is known of the device. */
+void print_device(const kiln_device *device);
 
 /* Prints the cache's folder and sizes, and tells whether it holds anything. */
 bool print_cache(const kiln_device *device);

@@ -5,9 +5,9 @@
 
 enum { MOST_GPUS = 64 };
 
-static const char *const gpu_kinds[] = {"cuda"};
+static const char *const gpu_kinds[] = {"cuda", "hip"};
 
-static void print_device(const kiln_device *device) {
+void print_device(const kiln_device *device) {
     kiln_device_info info = {.size = sizeof info};
     require(kiln_device_describe(device, &info));
     bool cpu = !strcmp(info.name, "cpu");
@@ -15,7 +15,8 @@ static void print_device(const kiln_device *device) {
     printf("  ISA       %s\n", info.isa);
     printf("  %-9s %u\n", cpu ? "threads" : "units", info.units);
     printf("  memory    %.1f GiB\n", (double)info.memory_bytes / (1 << 30));
-    if (!cpu) printf("  compiler  %s\n", info.compiler);
+    if (*info.driver) printf("  driver    %s\n", info.driver);
+    if (!cpu) printf("  compiler  %s\n  matrices  %s\n", info.compiler, info.matrix_unit);
 }
 
 /* One GPU may be too old or busy while the next is fine, so only an absent one ends the list. */

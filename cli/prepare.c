@@ -14,19 +14,24 @@ typedef struct {
 static const struct argp_option tune_options[] = {DEVICE_OPTION, {0}};
 static const struct argp_option compile_options[] = {
     DEVICE_OPTION,
-    {"target", 't', "ARCH", 0, "For a GPU that need not be here, such as sm_90", 0},
+    {"target", 't', "ARCH", 0, "For a GPU that need not be here, such as sm_90 or gfx942", 0},
     {"best", 'b', NULL, 0, "Only each problem's best candidate, and not all that Find would measure", 0},
     {0},
 };
 
-/* sm_90a, sm_90, sm90, 90 and 9.0 all name the device sm:90. */
+/* sm_90a, sm_90, sm90, 90 and 9.0 all name the device sm:90, and gfx90a and gfx90a:xnack- name gfx:90a. */
 static void parse_target(const struct argp_state *state, const char *value, settings *s) {
+    size_t digits = strncmp(value, "gfx", 3) ? 0 : strspn(value + 3, "0123456789abcdef");
+    if (digits >= 3 && digits <= 4 && strchr(":", value[3 + digits])) {
+        snprintf(s->target, sizeof s->target, "gfx:%.*s", (int)digits, value + 3);
+        return;
+    }
     const char *at = strncasecmp(value, "sm", 2) ? value : value + 2 + strspn(value + 2, "_:");
     int capability = 0;
     for (; (isdigit((unsigned char)*at) || *at == '.') && capability < 1000; at++)
         if (*at != '.') capability = 10 * capability + *at - '0';
     if (!capability || (*at && strcmp(at, "a") != 0))
-        argp_error(state, "--target is \"%s\", but must be an NVIDIA architecture such as sm_80 or sm_90", value);
+        argp_error(state, "--target is \"%s\", but must be an architecture such as sm_90 or gfx942", value);
     snprintf(s->target, sizeof s->target, "sm:%d", capability);
 }
 

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 enum { MOST_SOLVERS = 256, GPU_CANDIDATES = 2 };
 
@@ -97,15 +98,33 @@ static void print_summary(selftest *s) {
     puts("");
 }
 
+/* With the failures and the summary, all that a bug report needs. Paths are left out, as they may name the user. */
+static void print_setting(const selftest *s, const kiln_device *device) {
+    static const char *const variables[] = {"KILN_ISA", "KILN_MATRIX_UNIT", "OMP_NUM_THREADS",
+                                            "HSA_OVERRIDE_GFX_VERSION", "HSA_XNACK"};
+    struct utsname system;
+    if (!uname(&system)) printf("system      %s %s %s\n", system.sysname, system.release, system.machine);
+    printf("options     --seed %" PRIu64 " --candidates %" PRIu64, s->options.seed, s->options.candidates);
+    if (s->options.problems) printf(" --problems %u", s->options.problems);
+    if (s->options.family) printf(" --family %s", s->options.family);
+    puts("");
+    for (size_t i = 0; i < COUNT(variables); i++)
+        if (getenv(variables[i])) printf("variable    %s=%s\n", variables[i], getenv(variables[i]));
+    print_device(device);
+    puts("");
+}
+
 int selftest_main(int argc, char **argv) {
     selftest s = {.options = {.size = sizeof s.options, .candidates = UINT64_MAX, .observe = observe, .context = &s}};
     struct argp parser = {options, parse, .doc = "Check every solver against the reference, on random problems."};
     argp_parse(&parser, argc, argv, 0, NULL, &s);
 
+    setvbuf(stdout, NULL, _IOLBF, 0); /* a fault on a GPU may end the process, and the report must survive it */
     kiln_device_info info;
     kiln_device *device = announce_device(s.device, &info);
     s.device = info.name;
     if (s.options.candidates == UINT64_MAX) s.options.candidates = strcmp(info.name, "cpu") ? GPU_CANDIDATES : 0;
+    print_setting(&s, device);
     kiln_status status = kiln_selftest(device, &s.options);
     kiln_device_close(device);
     if (status != KILN_WRONG_RESULT) require(status);

@@ -80,9 +80,9 @@ KILN_API const char *kiln_type_name(kiln_type type);
 
 typedef struct kiln_device kiln_device;
 
-/* `name` is "cpu", "cuda" or "cuda:N". NULL means the device that KILN_DEVICE names, or else the best one.
- * "sm:90" and the like stand for an absent GPU of that compute capability: planning fills the cache, and nothing runs.
- */
+/* `name` is "cpu", "cuda", "cuda:N", "hip" or "hip:N". NULL means the device that KILN_DEVICE names, or else the best
+ * one: in a program that has loaded AMD's runtime, the thread's current GPU. "sm:90", "gfx:942" and the like stand for
+ * an absent GPU of that architecture: planning fills the cache, and nothing runs. */
 KILN_API kiln_status kiln_device_open(const char *name, kiln_device **device);
 /* Plans and packed weights keep their device alive, so the order of clean-up is free. Accepts NULL. */
 KILN_API void kiln_device_close(kiln_device *device);
@@ -90,13 +90,15 @@ KILN_API void kiln_device_close(kiln_device *device);
 /* The strings live as long as the device. */
 typedef struct {
     uint32_t size;
-    uint32_t units;        /* threads of a CPU, multiprocessors of a GPU */
-    uint64_t memory_bytes; /* all of it, used or not */
-    const char *name;      /* "cpu", "cuda:0" */
-    const char *model;     /* as its maker calls it */
-    const char *isa;       /* "avx2", "sm_90a" */
-    const char *compiler;  /* the run-time compiler, or why there is none; empty for a CPU */
-    const char *cache_dir; /* where kernels and tuning records are kept; empty if nowhere */
+    uint32_t units;          /* threads of a CPU, multiprocessors of a GPU */
+    uint64_t memory_bytes;   /* all of it, used or not */
+    const char *name;        /* "cpu", "cuda:0", "hip:0" */
+    const char *model;       /* as its maker calls it */
+    const char *isa;         /* "avx2", "sm_90a", "gfx942" */
+    const char *compiler;    /* the run-time compiler, or why there is none; empty for a CPU */
+    const char *cache_dir;   /* where kernels and tuning records are kept; empty if nowhere */
+    const char *driver;      /* a GPU's driver or runtime, and its version; otherwise empty */
+    const char *matrix_unit; /* what a GPU multiplies matrices on, and why if that is not its unit; empty for a CPU */
 } kiln_device_info;
 
 KILN_API kiln_status kiln_device_describe(const kiln_device *device, kiln_device_info *info);
@@ -105,7 +107,8 @@ KILN_API kiln_status kiln_device_describe(const kiln_device *device, kiln_device
 KILN_API kiln_status kiln_alloc(kiln_device *device, size_t bytes, void **memory);
 KILN_API void kiln_free(kiln_device *device, void *memory);
 
-/* A `stream` is the vendor's own (a cudaStream_t), and NULL is the default one. A CPU ignores it and works at once. */
+/* A `stream` is the vendor's own (cudaStream_t, hipStream_t), and NULL is the default one. A CPU ignores it and works
+ * at once. */
 
 /* Copies to, from or within the device after the stream's earlier work, and waits for the copy. */
 KILN_API kiln_status kiln_copy(kiln_device *device, void *to, const void *from, size_t bytes, void *stream);

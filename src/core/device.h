@@ -66,7 +66,7 @@ struct kiln_device {
     void *state; /* the back end's */
     atomic_int references;
     device_kind kind;
-    char name[32], model[128], isa[32], compiler[256];
+    char name[32], model[128], isa[32], compiler[256], driver[64];
     char cache_dir[1024];
     u64 memory_bytes;
     int units; /* a GPU's multiprocessors. A CPU's thread count is read for each problem. */
@@ -87,6 +87,7 @@ struct kiln_device {
         double vector_flops; /* plain f32 arithmetic, */
         double memory_rate;  /* and bytes a second from memory */
         matrix_kind matrix_unit;
+        char matrix_note[512]; /* what matrix_check found, if it ran */
         bool can_compile;
         const char *prelude; /* the text that every kernel starts with */
         pthread_mutex_t lock;

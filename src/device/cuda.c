@@ -112,6 +112,7 @@ static kiln_status cuda_open(kiln_device *device, int index) {
     s->reads_host_memory = attribute(s, DEVICE_READS_PAGEABLE_MEMORY);
     int driver = 0;
     TRY(CUDA(cuDriverGetVersion, &driver));
+    snprintf(device->driver, sizeof device->driver, "CUDA driver %d.%d", driver / 1000, driver / 10 % 100);
     s->launches_early = capability >= 90 && driver >= DRIVER_CAPTURES_EARLY_LAUNCHES;
     return CUDA(cuDevicePrimaryCtxRetain, &s->context, s->handle);
 }

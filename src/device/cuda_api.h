@@ -102,3 +102,6 @@ enum { MAP_16_BITS = 1, MAP_SWIZZLE_128 = 3, MAP_PREFETCH_128 = 2 };
 
 enum { ERROR_INVALID_HANDLE = 400, ERROR_NOT_READY = 600 };
 enum { HOST_PORTABLE = 1, HOST_MAPPED = 2 };
+
+#define NVRTC_FUNCTIONS(FUNCTION) RTC_FUNCTIONS(FUNCTION, nvrtc, CUBIN)
+typedef int (*nvrtc_version)(int *major, int *minor);

@@ -2,6 +2,7 @@
 #include "core/store.h"
 #include "device/backends.h"
 #include "device/kernel.h"
+#include "device/matrix_check.h"
 
 #include <kiln/runtime.h>
 #include <omp.h>
@@ -9,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const backend *const backends[] = {&cuda_backend, &cpu_backend}; /* best first */
 static _Thread_local char selected[sizeof((kiln_device *)0)->name];
 
 kiln_status device_open(const backend *b, int index, kiln_device **out) {
@@ -40,22 +40,28 @@ void kiln_device_close(kiln_device *device) {
     free(device);
 }
 
-static backend target;
-static void make_target(void) { target = target_backend(); }
+static backend nvidia_target, amd_target;
+static void make_targets(void) { nvidia_target = nvidia_target_backend(), amd_target = amd_target_backend(); }
 
 static kiln_status parse_name(const char *name, const backend **b, int *index) {
+    static const backend *const backends[] = {&cpu_backend, &cuda_backend, &hip_backend, &nvidia_target, &amd_target};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_target);
+    pthread_once(&once, make_targets);
     size_t length = strcspn(name, ":");
     const char *number = name[length] ? name + length + 1 : "0";
-    size_t digits = strspn(number, "0123456789");
-    *index = (int)strtol(number, NULL, 10);
-    for (int i = 0; i <= COUNT(backends) && digits && digits < 5 && !number[digits]; i++) {
-        *b = i < COUNT(backends) ? backends[i] : &target;
-        if (strlen((*b)->name) == length && !strncmp(name, (*b)->name, length)) return KILN_OK;
+    for (int i = 0; i < COUNT(backends); i++) {
+        *b = backends[i];
+        bool hexadecimal = *b == &amd_target;
+        size_t digits = strspn(number, hexadecimal ? "0123456789abcdef" : "0123456789");
+        *index = (int)strtol(number, NULL, hexadecimal ? 16 : 10);
+        if (strlen((*b)->name) == length && !strncmp(name, (*b)->name, length) && digits && digits < 5 &&
+            !number[digits])
+            return KILN_OK;
     }
-    return bad_argument("\"%.100s\" names no device; the forms are cpu, cuda and cuda:N, and sm:N to compile only",
-                        name);
+    return bad_argument(
+        "\"%.100s\" names no device; the forms are cpu, cuda, cuda:N, hip and hip:N, and sm:N or gfx:N to "
+        "compile only",
+        name);
 }
 
 static kiln_status open_named(const char *name, kiln_device **device) {
@@ -63,6 +69,24 @@ static kiln_status open_named(const char *name, kiln_device **device) {
     int index;
     TRY(parse_name(name, &b, &index));
     return device_open(b, index, device);
+}
+
+static bool open_if_usable(const backend *b, int index, kiln_device **device) {
+    kiln_status status = device_open(b, index, device);
+    if (!status && (*device)->gpu.can_compile) return true;
+    log_line("passing over %s: %s", b->name, status ? kiln_last_error() : (*device)->compiler);
+    kiln_device_close(*device);
+    *device = NULL;
+    return false;
+}
+
+/* A program that uses AMD's runtime will bring pointers and streams of its current GPU. */
+static kiln_status open_best(kiln_device **device) {
+    int current;
+    bool opened = hip_is_the_programs(&current)
+                      ? open_if_usable(&hip_backend, current, device)
+                      : open_if_usable(&cuda_backend, 0, device) || open_if_usable(&hip_backend, 0, device);
+    return opened ? KILN_OK : device_open(&cpu_backend, 0, device);
 }
 
 kiln_status kiln_device_select(const char *name) {
@@ -82,26 +106,22 @@ kiln_status kiln_device_open(const char *name, kiln_device **device) {
         kiln_status status = open_named(name, device);
         return status ? failure(status, "KILN_DEVICE: %s", kiln_last_error()) : KILN_OK;
     }
-    kiln_status status = KILN_OK;
-    for (int i = 0; i < COUNT(backends); i++) {
-        status = device_open(backends[i], 0, device);
-        if (!status && ((*device)->kind == DEVICE_CPU || (*device)->gpu.can_compile)) break;
-        log_line("passing over %s: %s", backends[i]->name, status ? kiln_last_error() : (*device)->compiler);
-        kiln_device_close(*device);
-        *device = NULL;
-    }
-    return status;
+    return open_best(device);
 }
 
 kiln_status kiln_device_describe(const kiln_device *device, kiln_device_info *info) {
     if (!device || !info) return bad_argument("kiln_device_describe: %s is NULL", device ? "info" : "the device");
-    kiln_device_info mine = {.units = (u32)(device->kind == DEVICE_CPU ? omp_get_max_threads() : device->units),
-                             .memory_bytes = device->memory_bytes,
-                             .name = device->name,
-                             .model = device->model,
-                             .isa = device->isa,
-                             .compiler = device->compiler,
-                             .cache_dir = device->cache_dir};
+    const char *note = device->gpu.matrix_note;
+    kiln_device_info mine = {
+        .units = (u32)(device->kind == DEVICE_CPU ? omp_get_max_threads() : device->units),
+        .memory_bytes = device->memory_bytes,
+        .name = device->name,
+        .model = device->model,
+        .isa = device->isa,
+        .compiler = device->compiler,
+        .cache_dir = device->cache_dir,
+        .driver = device->driver,
+        .matrix_unit = *note || device->kind == DEVICE_CPU ? note : matrix_unit_name(device->gpu.matrix_unit)};
     return write_sized(info, info->size, &mine, sizeof mine, sizeof mine.size, "info");
 }
 

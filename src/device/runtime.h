@@ -25,4 +25,4 @@ struct runtime {
     kiln_status (*event_seconds)(kiln_device *device, void *start, void *stop, double *seconds);
 };
 
-extern const runtime cpu_runtime, cuda_runtime;
+extern const runtime cpu_runtime, cuda_runtime, hip_runtime;

@@ -1,5 +1,7 @@
-/* An NVIDIA GPU that is not there. Planning on it compiles kernels into the cache, for a machine that has one. */
+/* A GPU that is not there. Planning on it compiles kernels into the cache, for a machine that has one. */
 #include "device/backends.h"
+#include "device/hiprtc.h"
+#include "device/matrix_check.h"
 #include "device/nvrtc.h"
 
 #include <stdio.h>
@@ -29,7 +31,7 @@ static kiln_status unknown_target(int capability) {
     return bad_argument("%d is not a compute capability that kiln knows; those are %s", capability, known);
 }
 
-static kiln_status target_open(kiln_device *device, int capability) {
+static kiln_status nvidia_open(kiln_device *device, int capability) {
     const model *m = models;
     while (m < models + COUNT(models) && m->capability != capability) m++;
     if (m == models + COUNT(models)) return unknown_target(capability);
@@ -46,6 +48,35 @@ static kiln_status target_open(kiln_device *device, int capability) {
     return KILN_OK;
 }
 
+typedef struct {
+    int architecture, units;
+    double hertz, memory_rate;
+} amd_model;
+
+/* Likewise. The last stands for any other. */
+static const amd_model amd_models[] = {
+    {0x90a, 104, 1.7e9, 1.4e12},  /* MI210 */
+    {0x942, 304, 2.1e9, 2.3e12},  /* MI300X */
+    {0x1030, 40, 2.25e9, 0.4e12}, /* RX 6900 XT */
+    {0x1100, 48, 2.5e9, 0.4e12},  /* RX 7900 XTX */
+    {0x1201, 32, 2.9e9, 0.3e12},  /* RX 9070 XT */
+    {0, 32, 2e9, 0.4e12},
+};
+
+static kiln_status amd_open(kiln_device *device, int architecture) {
+    const amd_model *m = amd_models;
+    while (m->architecture && m->architecture != architecture) m++;
+    char isa[16];
+    snprintf(isa, sizeof isa, "gfx%x", architecture);
+    snprintf(device->name, sizeof device->name, "gfx:%x", architecture);
+    snprintf(device->model, sizeof device->model, "compile-only GPU");
+    device->units = m->units;
+    device->gpu.memory_rate = m->memory_rate;
+    hiprtc_attach(device, isa, m->hertz);
+    if (!device->gpu.can_compile) return failure(KILN_NO_DEVICE, "%s", device->compiler);
+    return matrix_check_compile(device);
+}
+
 static kiln_status target_load(kiln_device *device, const text *binary, kernel *k) {
     (void)device;
     return binary->length ? KILN_OK : failure(KILN_COMPILE_FAILED, "%s compiled to nothing", k->entry);
@@ -59,9 +90,15 @@ static kiln_status target_launch(const kernel *k, launch_shape shape, const void
 }
 
 /* Its memory is the host's. */
-backend target_backend(void) {
+backend nvidia_target_backend(void) {
     backend b = cpu_backend;
-    b.name = "sm", b.open = target_open, b.compile = nvrtc_compile;
+    b.name = "sm", b.open = nvidia_open, b.compile = nvrtc_compile;
     b.load = target_load, b.unload = target_unload, b.launch = target_launch;
+    return b;
+}
+
+backend amd_target_backend(void) {
+    backend b = nvidia_target_backend();
+    b.name = "gfx", b.open = amd_open, b.compile = hiprtc_compile;
     return b;
 }
