@@ -26,8 +26,10 @@ kiln_status rtc_compile(const rtc_functions *rtc, const kiln_device *device, con
     kiln_status status = fetch(device, program, rtc->get_log_size, rtc->get_log, &log);
     const char *said = log.chars ? log.chars : "";
     if (code)
-        status =
-            failure(KILN_COMPILE_FAILED, "%s failed for %s (error %d): %s", device->compiler, device->isa, code, said);
+        status = failure(KILN_COMPILE_FAILED,
+                         "%s failed for %s (error %d); a compiler that is older than the GPU must be updated, and any "
+                         "other cause is a fault of kiln to report. It said: %s",
+                         device->compiler, device->isa, code, said);
     else if (*said) log_line("%s", said);
     if (!status) status = fetch(device, program, rtc->get_code_size, rtc->get_code, binary);
     text_free(&log);
