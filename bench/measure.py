@@ -129,7 +129,7 @@ class Bench:
         if on_gpu:
             torch.cuda.set_device(self.device)
             # Otherwise each of cuDNN's searches hands all cached memory back to the driver.
-            torch._C._cudnn_set_conv_benchmark_empty_cache(False)  # type: ignore[attr-defined]
+            torch._C._cudnn_set_conv_benchmark_empty_cache(False)
         else:
             _keep_freed_memory()
         self.graphs = GraphTimer() if on_gpu else None

@@ -108,7 +108,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.3, help="how long each row is timed, at least twice a side")
     options = parser.parse_args()
     if options.device.type == "cuda":  # otherwise each of cuDNN's searches hands all cached memory back to the driver
-        torch._C._cudnn_set_conv_benchmark_empty_cache(False)  # type: ignore[attr-defined]
+        torch._C._cudnn_set_conv_benchmark_empty_cache(False)
     print(f"{'model':14} {'mode':10} {'kiln_ms':>9} {'stock_ms':>9} {'ratio':>6} {'first_s':>8} {'distance':>9}")
     agreed = [compare(name, NETWORKS[name], options.device, options) for name in options.model or NETWORKS]
     return 0 if all(agreed) else 1

@@ -113,28 +113,30 @@ def run_pass(a: Tensor, b: Tensor, target: int, like: Form, geometry: Geometry) 
 # ---- torch.nn.functional's arguments ----
 
 
-def _forward_pass(x: Form, w: Form, axes: int, transposed: bool, *arguments: Any) -> Pass:
+def _forward_pass(
+    settle: Callable[..., Geometry], x: Form, w: Form, axes: int, transposed: bool, *arguments: Any
+) -> Pass:
     if len(x[1]) != axes + 2:
         raise ValueError(f"conv: the input has shape {list(x[1])}, but needs {axes + 2} axes, or {axes + 1} unbatched")
     if len(w[1]) != axes + 2:
         raise ValueError(f"conv: the weight has shape {list(w[1])}, but needs {axes + 2} axes")
     if not x[0].is_floating_point:
         raise NotImplementedError(f"conv: the input is {x[0]}, but must be of a floating-point type")
-    geometry = geometry_of(w[1][2:], transposed, *arguments)
+    geometry = settle(w[1][2:], transposed, *arguments)
     channels_last = axes > 1 and (is_channels_last(x) or is_channels_last(w))
     return Y, conv_shape(x[1], w[1], geometry), channels_last, *geometry
 
 
+_known_forward_pass = cached(partial(_forward_pass, cached(geometry_of)))
+
+
 def operations_of(x: Form, w: Form, bias: Form | None, training: bool, *call: Any) -> tuple[list[Operation], Form]:
     """What `convolve` would run, with its gradients if training, and the form of y."""
-    settings = _forward_pass(x, w, *call)
+    settings = _forward_pass(geometry_of, x, w, *call)
     forward, y = _operation(settings, x, w, bias)
     gradients = [(X, x, w), (W, w, x)] if training else []
     geometry = Geometry(*settings[3:])
     return [forward, *(_operation(_gradient_pass(t, like, geometry), a, y, None)[0] for t, like, a in gradients)], y
-
-
-_known_forward_pass = cached(_forward_pass)
 
 
 def convolve(x: Tensor, w: Tensor, bias: Tensor | None, axes: int, transposed: bool, *arguments: object) -> Tensor:
@@ -142,10 +144,12 @@ def convolve(x: Tensor, w: Tensor, bias: Tensor | None, axes: int, transposed: b
     if x.dim() == axes + 1:
         return convolve(x.unsqueeze(0), w, bias, axes, transposed, *arguments).squeeze(0)
     x, w, bias = autocast(x, w, bias)
-    symbolic = torch.compiler.is_compiling() or type(x) is not Tensor
-    if symbolic or list in map(type, arguments):
-        arguments = tuple([tuple(s) if isinstance(s, list) else s for s in arguments])
-    settings = (_forward_pass if symbolic else _known_forward_pass)(form(x), form(w), axes, transposed, *arguments)
+    if torch.compiler.is_compiling() or type(x) is not Tensor:  # sizes may be symbolic
+        settings = _forward_pass(geometry_of, form(x), form(w), axes, transposed, *arguments)
+    else:
+        if list in map(type, arguments):
+            arguments = tuple(tuple(s) if isinstance(s, list) else s for s in arguments)
+        settings = _known_forward_pass(form(x), form(w), axes, transposed, *arguments)
     y: Tensor = _PASS(settings, x, w, bias)
     return y
 
