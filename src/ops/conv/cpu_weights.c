@@ -60,7 +60,7 @@ static judgement judge(layout *l, int narrowing) {
     if (!layout_fit(l, MOST_TERMS, 1, parts) || l->tile_pixels > MOST_PIXELS * l->phases) return best;
     if (narrowing && !layout_fit(l, l->chunk[OUTER] >> narrowing, 1, parts)) return best;
     bool may_split = l->t.splits > 1;
-    i64 tiles = tile_count(l), choices[2] = {1, 1}, chosen = 1;
+    i64 tiles = max_of(tile_count(l), 1), choices[2] = {1, 1}, chosen = 1;
     for (bool rounds = false;; rounds = true) {
         i64 blocks = block_count(l);
         if (may_split) {
