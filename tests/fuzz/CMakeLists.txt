@@ -3,7 +3,7 @@ enable_language(CXX)
 
 # Clang takes minutes over unrolled and instrumented vector loops, whose coverage would guide the search little.
 if(KILN_SANITIZE MATCHES fuzzer)
-    file(GLOB_RECURSE vector_sources ${PROJECT_SOURCE_DIR}/src/*.isa.c)
+    file(GLOB_RECURSE vector_sources ${PROJECT_SOURCE_DIR}/src/*.isa.c ${PROJECT_SOURCE_DIR}/src/*.dots.c)
     set_property(SOURCE ${vector_sources} DIRECTORY ${PROJECT_SOURCE_DIR}/src APPEND
                  PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=fuzzer-no-link)
 endif()
