@@ -24,13 +24,14 @@ static kiln_choice best_of(kiln_device *device, const description *d) {
     return best;
 }
 
-/* The record starts with a remark that gives the name of its file. */
+/* The record starts with a remark that gives the name of its file. The device poses as the record's model. */
 static void check_record(kiln_device *device, const description *d, const char *record, bool runs) {
     static kiln_choice offered[MOST_CHOICES];
     char name[33], choice[sizeof offered->text], other[sizeof choice + 16];
     size_t count, length = strcspn(record + 1, "#") + 1;
     assert_int_equal(sscanf(record, "# %*s %32s", name), 1);
     assert_int_equal(sscanf(strstr(record, "\nchoice "), " choice %111[^\n]", choice), 1);
+    assert_int_equal(sscanf(strstr(record, "\ndevice "), " device %127[^,]", device->model), 1);
     double seconds = strtod(strstr(record, "\nnanoseconds ") + strlen("\nnanoseconds "), NULL) * 1e-9;
     assert_ok(kiln_find(device, d, NULL, offered, MOST_CHOICES, &count));
     bool on_offer = false;
@@ -54,9 +55,8 @@ static void check_record(kiln_device *device, const description *d, const char *
     kiln_plan_destroy(plan);
 }
 
-/* Closes the device, which poses as the model that made the records. */
-static void check_file(kiln_device *device, const char *model, const char *file, u32 type, bool runs) {
-    snprintf(device->model, sizeof device->model, "%s", model);
+/* Closes the device. */
+static void check_file(kiln_device *device, const char *file, u32 type, bool runs) {
     snprintf(device->cache_dir, sizeof device->cache_dir, "%s", scratch_path(".").chars);
     mkdir(scratch_path("tuning").chars, 0700);
     text records = file_read(file);
@@ -82,7 +82,7 @@ static void records_of_a_cpu_are_followed_or_passed_over(void **state) {
     omp_set_num_threads(2);
     assert_ok(kiln_device_open("cpu", &device));
     snprintf(device->isa, sizeof device->isa, "avx2"); /* on a CPU that has none too */
-    check_file(device, "AMD EPYC", TESTS_DIR "/data/tuning-cpu-v1.txt", KILN_F32, true);
+    check_file(device, TESTS_DIR "/data/tuning-cpu-v1.txt", KILN_F32, true);
 }
 
 /* The plans run if there is such a GPU, and otherwise only their host's side is built. */
@@ -92,7 +92,7 @@ static void records_of_a_gpu_are_followed_or_passed_over(void **state) {
     bool real = !kiln_device_open("cuda", &device) && device->gpu.capability == 90 && device->units == 132;
     if (!real) kiln_device_close(device), device = hollow_gpu_open();
     if (!device) skip();
-    check_file(device, "NVIDIA H200", TESTS_DIR "/data/tuning-h200-v1.txt", KILN_F16, real);
+    check_file(device, TESTS_DIR "/data/tuning-gpu-v1.txt", KILN_F16, real);
 }
 
 int main(void) {

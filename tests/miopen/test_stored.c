@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-static const char *const DEVICES[] = {"cpu", "h200"};
+static const char *const DEVICES[] = {"cpu", "gpu"};
 
 static void run_stored(const char *name, const char *device, const miopenTensorArgument_t *arguments, size_t count) {
     char path[512], stored[4096], saved[sizeof stored];

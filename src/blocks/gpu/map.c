@@ -45,7 +45,15 @@ static i64 tile_columns(const walk *w) {
     return shorter == w->axis[0].size ? side : MAP_TILE_ELEMENTS / side;
 }
 
-void map_propose(const problem *p, const walk *w, proposals *out) {
+/* Small planes would leave a tile mostly empty, and the cache turns them as well. */
+static walk for_gpu(const walk *w) {
+    walk fitted = *w;
+    if (w->axis[0].size * w->axis[1].size <= MAP_TILE_ELEMENTS / 8) fitted.crossed = 0;
+    return fitted;
+}
+
+void map_propose(const problem *p, const walk *given, proposals *out) {
+    const walk fitted = for_gpu(given), *w = &fitted;
     int width = pack_width(p, w), large_inputs = 0;
     double seconds = LAUNCH_SECONDS + problem_bytes(p) / p->device->gpu.memory_rate;
     if (w->crossed) {
@@ -97,7 +105,8 @@ map_args map_args_of(const walk *w) {
     return args;
 }
 
-kiln_status map_build(kiln_plan *plan, const walk *w, const char *path, kernel_prefix *prefix) {
+kiln_status map_build(kiln_plan *plan, const walk *given, const char *path, kernel_prefix *prefix) {
+    const walk fitted = for_gpu(given), *w = &fitted;
     const problem *p = plan->problem;
     map_state *s = plan->state;
     int depth = ((const config *)plan->candidate.config)->depth, width = pack_width(p, w);
