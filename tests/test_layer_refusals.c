@@ -1,22 +1,24 @@
 /* What the layers refuse. Each case spoils one thing in a description that is good. */
 #include "support/arrays.h"
+#include "support/notation.h"
 #include "support/testing.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define F32(...) KILN_DENSE(KILN_F32, __VA_ARGS__)
 
-static kiln_status find(const void *description) {
+static kiln_status find(const void *described) {
     kiln_choice choice;
     size_t count;
-    return kiln_find(arrays_device, description, NULL, &choice, 1, &count);
+    return kiln_find(arrays_device, described, NULL, &choice, 1, &count);
 }
 
 #define REFUSED_AS(status, change, words) (d = good, (change), refused(&d, status, words))
 #define REFUSED(change, words) REFUSED_AS(KILN_BAD_ARGUMENT, change, words)
 
-static void refused(const void *description, kiln_status status, const char *words) {
-    assert_refused(find(description), status, words);
+static void refused(const void *described, kiln_status status, const char *words) {
+    assert_refused(find(described), status, words);
 }
 
 static void softmax(void **state) {
@@ -141,11 +143,41 @@ static void ctc(void **state) {
     }
 }
 
+/* Gives one type to the tensors that a line leaves open, or to just the one in `only`. */
+static void try_type(const problem_line *line, u32 type, const field *only) {
+    description d = line_describe(line, only ? KILN_F32 : type, 2);
+    if (only) ((kiln_tensor *)(d.bytes + only->offset))->type = type;
+    kiln_plan *plan;
+    kiln_status status = kiln_plan_create(arrays_device, &d, NULL, &plan);
+    if (!status) status = kiln_verify(plan, 0, NULL);
+    if (status != KILN_OK && status != KILN_BAD_ARGUMENT && status != KILN_UNSUPPORTED)
+        fail_msg("%s in %s: %s", line->name, kiln_type_name(type), kiln_last_error());
+    kiln_plan_destroy(plan);
+}
+
+static void a_rare_type_is_refused_or_right(void **state) {
+    (void)state;
+    int count;
+    problem_line *lines = lines_read("passes.txt", &count);
+    for (const problem_line *line = lines; line < lines + count; line++) {
+        description d = line_describe(line, KILN_F32, 2);
+        problem *p;
+        assert_ok(problem_create(arrays_device, &d, &(kiln_plan_options){0}, &p));
+        for (u32 type = KILN_F64; kiln_type_name(type); type++) {
+            try_type(line, type, NULL);
+            for (const field *f = fields_of(p->family); f->name; f++)
+                if (f->kind == TENSOR_FIELD && ((kiln_tensor *)(d.bytes + f->offset))->type) try_type(line, type, f);
+        }
+        free(p);
+    }
+    free(lines);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(softmax), cmocka_unit_test(reduce),     cmocka_unit_test(arithmetic),
         cmocka_unit_test(dropout), cmocka_unit_test(batch_norm), cmocka_unit_test(pooling),
-        cmocka_unit_test(lrn),     cmocka_unit_test(ctc),
+        cmocka_unit_test(lrn),     cmocka_unit_test(ctc),        cmocka_unit_test(a_rare_type_is_refused_or_right),
     };
     return cmocka_run_group_tests(tests, arrays_setup, arrays_teardown);
 }

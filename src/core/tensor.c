@@ -74,7 +74,7 @@ kiln_status tensor_check_alike(const kiln_tensor *t, const kiln_tensor *like, co
 }
 
 kiln_status tensor_check_float(const kiln_tensor *t, const char *op, const char *name) {
-    if (!type_is_integer(t->type)) return KILN_OK;
+    if (!type_is_integer(t->type) && !type_is_fp8(t->type)) return KILN_OK;
     return bad_argument("%s: %s is %s, but must be f32, f16 or bf16", op, name, kiln_type_name(t->type));
 }
 

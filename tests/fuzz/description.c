@@ -80,7 +80,7 @@ static void run_exactly(const kiln_plan *plan) {
     char *copies[MAX_OPERANDS] = {0}, *workspace = t.call.workspace = malloc(kiln_plan_workspace(plan) + 1);
     for (int i = 0; i < p->operand_count; i++) {
         const kiln_tensor *tensor = &p->operands[i].tensor;
-        if (!p->operands[i].role || !tensor_elements(tensor)) continue;
+        if (!p->operands[i].role || !tensor_elements(tensor) || p->device->kind == DEVICE_GPU) continue;
         i64 before = -tensor_lowest(tensor) * type_bytes(tensor->type);
         size_t bytes = kiln_tensor_bytes(tensor);
         copies[i] = memcpy(malloc(bytes), (char *)t.call.data[i] - before, bytes);

@@ -3,7 +3,10 @@
 #include "core/random.h"
 #include "fuzz.h"
 
+#include <fcntl.h>
+#include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { LONGEST = 4096 };
 
@@ -24,8 +27,18 @@ static void mutate(sample *s, rng *r) {
     }
 }
 
+static sample current;
+
+static void keep_current(int number) {
+    static const char note[] = "the input is now in the file failed-input\n";
+    int file = open("failed-input", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    if (write(file, current.bytes, current.size) < 0 || write(STDERR_FILENO, note, sizeof note - 1) < 0) _exit(1);
+    raise(number);
+}
+
 /* On a copy of the exact size, so that a read past the end shows. */
 static void run(const sample *s) {
+    current = *s;
     u8 *exact = memcpy(malloc(s->size), s->bytes, s->size);
     LLVMFuzzerTestOneInput(exact, s->size);
     free(exact);
@@ -33,6 +46,8 @@ static void run(const sample *s) {
 
 int main(int argc, char **argv) {
     if (argc < 3) return fprintf(stderr, "usage: %s RUNS FILE...\n", argv[0]), 2;
+    for (const int *number = (const int[]){SIGABRT, SIGFPE, SIGSEGV, 0}; *number; number++)
+        sigaction(*number, &(struct sigaction){.sa_handler = keep_current, .sa_flags = SA_RESETHAND}, NULL);
     long runs = strtol(argv[1], NULL, 10);
     for (int i = 2; i < argc; i++) {
         sample seed;
