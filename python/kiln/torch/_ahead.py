@@ -60,7 +60,7 @@ def guess(layers: Iterable[Any], x: Form, training: bool) -> Iterator[Operation]
 
 
 def compile_ahead(layer: nn.Module, x: Tensor) -> None:
-    if torch.compiler.is_compiling() or not _waiting or layer not in _waiting or not x.is_cuda:
+    if not x.is_cuda or torch.compiler.is_compiling() or not _waiting or layer not in _waiting:
         return
     layers = [alive for reference in _waiting[layer] if (alive := reference()) is not None]
     for other in layers:

@@ -58,36 +58,40 @@ def _keep(ctx: Any, settings: Pass, tensors: Sequence[Any], _result: Tensor) -> 
     a, b, bias = tensors
     needs_a, needs_b, needs_bias = ctx.needs_input_grad[:3]
     ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
-    ctx.wanted = settings, needs_a and form(a), needs_b and form(b), needs_bias and bias.dtype
+    lone_form = None if needs_a == needs_b else form(a if needs_a else b)  # of one that is wanted but not saved
+    ctx.wanted = settings, lone_form, needs_bias and bias.dtype
 
 
-def _gradients(run: Callable[..., Any], sum_bias: Callable[..., Any], wanted: Any, gradient: Any, *kept: Any) -> Any:
-    """Of a, b and the bias, on tensors or on a draft's slots."""
-    (target, _, _, *geometry), a_form, b_form, bias_type = wanted
-    tensors = [*kept[:target], gradient, *kept[target:]]
+def _gradients(wanted: Any, gradient: Any, a: Any, b: Any, *functions: Callable[..., Any]) -> Any:
+    """Of a, b and the bias. The functions work on tensors or on a draft's slots, whichever these are."""
+    (target, _, _, *geometry), lone_form, bias_type = wanted
+    get_form, run, sum_bias = functions
+    tensors = [a, b]
+    tensors.insert(target, gradient)
 
-    def derive(made: int, like: Form) -> Any:
-        return run(_gradient_pass(made, like, Geometry(*geometry)), *tensors[:made], *tensors[made + 1 :], None)
+    def derive(made: int) -> Any:
+        settings = _gradient_pass(made, lone_form or get_form(tensors[made]), Geometry(*geometry))
+        return run(settings, *tensors[:made], *tensors[made + 1 :], None)
 
     return (
-        derive(W if target == X else X, a_form) if a_form else None,
-        derive(W if target == Y else Y, b_form) if b_form else None,
+        None if b is None else derive(W if target == X else X),
+        None if a is None else derive(W if target == Y else Y),
         sum_bias((bias_type,), gradient) if bias_type else None,
     )
 
 
-def _draft_gradients(draft: Draft, *arguments: Any) -> Any:
-    return _gradients(partial(_draft_pass, draft), partial(draft_bias_gradient, draft), *arguments)
+def _draft_gradients(draft: Draft, wanted: Any, gradient: Slot, a: Slot | None, b: Slot | None) -> Any:
+    return _gradients(wanted, gradient, a, b, form_of, partial(_draft_pass, draft), partial(draft_bias_gradient, draft))
 
 
 _all_gradients = prepared(_draft_gradients, "conv")
 
 
 def _derive(ctx: Any, gradient: Tensor) -> Any:
-    tensors = gradient, *ctx.saved_tensors
-    if is_plain(tensors) and not is_recorded(*tensors):
-        return _all_gradients(ctx.wanted, *tensors)
-    return _gradients(_PASS, BIAS_GRADIENT, ctx.wanted, *tensors)
+    a, b = ctx.saved_tensors
+    if is_plain((gradient, a, b)) and not is_recorded(gradient, a, b):
+        return _all_gradients(ctx.wanted, gradient, a, b)
+    return _gradients(ctx.wanted, gradient, a, b, form, _PASS, BIAS_GRADIENT)
 
 
 _PASS = Operator(
@@ -144,13 +148,13 @@ def convolve(x: Tensor, w: Tensor, bias: Tensor | None, axes: int, transposed: b
     if x.dim() == axes + 1:
         return convolve(x.unsqueeze(0), w, bias, axes, transposed, *arguments).squeeze(0)
     x, w, bias = autocast(x, w, bias)
-    if torch.compiler.is_compiling() or type(x) is not Tensor:  # sizes may be symbolic
-        settings = _forward_pass(geometry_of, form(x), form(w), axes, transposed, *arguments)
-    else:
-        if list in map(type, arguments):
-            arguments = tuple(tuple(s) if isinstance(s, list) else s for s in arguments)
-        settings = _known_forward_pass(form(x), form(w), axes, transposed, *arguments)
-    y: Tensor = _PASS(settings, x, w, bias)
+    y: Tensor
+    if not is_plain((x, w, bias)):  # sizes may be symbolic
+        y = _PASS(_forward_pass(geometry_of, form(x), form(w), axes, transposed, *arguments), x, w, bias)
+        return y
+    if list in map(type, arguments):
+        arguments = tuple(tuple(s) if isinstance(s, list) else s for s in arguments)
+    y = _PASS.run_plain(_known_forward_pass(form(x), form(w), axes, transposed, *arguments), x, w, bias)
     return y
 
 

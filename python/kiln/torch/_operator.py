@@ -35,7 +35,8 @@ def is_plain(tensors: Sequence[Any]) -> bool:
 
 
 def quick_apply(node: type) -> Callable[..., Any]:
-    """An autograd.Function's apply, without the detour that torch.func needs."""
+    """An autograd.Function's apply, without the detours that torch.func needs, forward and backward."""
+    node._backward_cls.apply = node.backward  # type: ignore[attr-defined]
     apply: Callable[..., Any] = vars(torch._C._FunctionBase)["apply"].__get__(None, node)
     return apply
 
@@ -86,6 +87,9 @@ class Operator:
     def __call__(self, settings: tuple[Any, ...], *tensors: Any) -> Any:
         if not is_plain(tensors):
             return self._dispatch(settings, *tensors)
+        return self.run_plain(settings, *tensors)
+
+    def run_plain(self, settings: tuple[Any, ...], *tensors: Any) -> Any:
         if is_recorded(*tensors):
             return self._record(*tensors, (self._compute, settings))
         return self._compute(settings, *tensors)

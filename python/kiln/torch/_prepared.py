@@ -18,6 +18,7 @@ Script = Callable[..., Any]
 """Gives the call's results: a Slot that it made, None, or tuples and lists of those."""
 
 _GPU_ALIGNMENT = 16
+_fills_memory = torch._C._get_deterministic_algorithms
 _READER = _core.Reader(Tensor, Tensor.is_neg)
 
 
@@ -52,7 +53,15 @@ class Draft:
         return slot
 
     def _maker(self, like: Form) -> Callable[[], Tensor]:
-        return functools.partial(torch.empty_strided, like[1], like[2], dtype=like[0], device=self.device)
+        """Inductor's allocators take a third of the time. They know only the current GPU, and never fill memory."""
+        dtype, shape, stride = like[0], tuple(like[1]), tuple(like[2])
+        on_gpu = self.device.type == "cuda"
+        if _fills_memory() or (on_gpu and self.device.index != torch.cuda.current_device()):
+            return functools.partial(torch.empty_strided, shape, stride, dtype=dtype, device=self.device)
+        quick: Any = torch._C._dynamo.guards
+        return functools.partial(
+            quick._empty_strided_cuda if on_gpu else quick._empty_strided_cpu, shape, stride, dtype
+        )
 
     def empty(self, like: Form) -> Slot:
         """A tensor that each call makes afresh."""
@@ -99,8 +108,12 @@ def prepared(script: Script, kind: str) -> Callable[..., Any]:
     signature, precision = _READER.signature, torch._C._get_fp32_precision_getter
     benchmark, threads = torch._C._get_cudnn_benchmark, torch.get_num_threads
 
-    def call(settings: object, *tensors: Tensor | None) -> Any:
-        place = place_for(settings, signature(tensors), benchmark(), threads(), precision("cuda", kind))
+    def call(settings: object, *tensors: Any) -> Any:
+        if tensors[0].is_cuda:
+            switches = benchmark(), _fills_memory(), torch._C._cuda_getDevice(), precision("cuda", kind)
+        else:
+            switches = benchmark(), _fills_memory(), threads(), ""
+        place = place_for(settings, signature(tensors), switches)
         if not place:
             draft = Draft(tensors)
             place.append(draft.finish(script(draft, settings, *draft.inputs)))
