@@ -6,6 +6,7 @@
 #include "blocks/cpu/tasks.h"
 #include <math.h>
 #include <omp.h>
+#include <stdlib.h> //X
 
 enum { MOST_THIN_ROWS = 16, MOST_BLOCK_ROWS = 1024, KEYS_FOR_A_SPLIT = 256, TASKS_FOR_A_THREAD = 4 };
 static const double FLOPS_FOR_A_THREAD = 3e5;
@@ -13,6 +14,23 @@ static const double FLOPS_FOR_A_THREAD = 3e5;
 static const double LOADING_ROWS = 16;
 
 /* ---- Memory ---- */
+
+/* Changes the sizes of the buffers, from those for products in f32. */
+static void size_for_words(const attention_problem *p, const attention_tiling *t, i64 floats[BUFFERS]) {
+    i64 head = padded_words(p->head_size), value = padded_words(p->value_size), keys = t->keys, rows = t->rows;
+    floats[TILE_K_T] = keys * head;
+    floats[WORDS_Q] = rows * pitch_of(head);
+    floats[WORDS_PANEL] = WORD_ROWS * pitch_of(keys / 2);
+    floats[WORDS_PAGES] = p->page_size ? keys * max_of(head, value) : 0;
+    if (!p->rule.generating) floats[ROWS_Q] = 0;
+    floats[TILE_K] /= 2, floats[TILE_V] /= 2;
+    if (!p->backward) return;
+    floats[TILE_V_T] = keys * value;
+    floats[WORDS_DO] = rows * pitch_of(value);
+    floats[WORDS_Q_T] = rows * head, floats[WORDS_DO_T] = rows * value;
+    floats[PAIRS_P] = floats[PAIRS_DS] = rows / 2 * pitch_of(keys);
+    floats[SUMS_T] = 2 * max_of(head, value) * pitch_of(keys);
+}
 
 /* Where each buffer starts, and at [BUFFERS] where the last ends. */
 static void lay_out(const attention_problem *p, const attention_tiling *t, i64 start[BUFFERS + 1]) {
@@ -35,6 +53,7 @@ static void lay_out(const attention_problem *p, const attention_tiling *t, i64 s
         [PANEL_DS] = forward ? 0 : panel * keys,
         [DBIAS_SUMS] = attention_tensor(p, ATTN_DBIAS)->type ? 2 * rows * t->keys : 0,
     };
+    if (t->dots) size_for_words(p, t, floats);
     start[0] = 0;
     for (int i = 0; i < BUFFERS; i++) start[i + 1] = start[i] + round_up(floats[i], 16);
 }
@@ -76,16 +95,19 @@ static bool fills_threads(const attention_problem *p, const attention_tiling *t)
 }
 
 static void set_rows(const attention_problem *p, attention_tiling *t, i64 most) {
-    t->rows = (i32)even_block(group_rows(p), most, t->thin ? THIN_ROWS : 6);
+    t->rows = (i32)even_block(group_rows(p), most, t->thin ? THIN_ROWS : t->dots ? WORD_ROWS : 6);
     i64 panel = p->backward ? 96 : 48;
-    t->panel = t->thin ? t->rows : (i32)even_block(t->rows, panel, 6);
+    t->panel = t->thin ? t->rows : t->dots ? WORD_ROWS : (i32)even_block(t->rows, panel, 6);
+}
+
+static i32 threads_for(const attention_problem *p) {
+    double work = p->base.flops * (1 + LOADING_ROWS / (double)max_of(group_rows(p), 1));
+    return (i32)fmin(fmax(work / FLOPS_FOR_A_THREAD, 1), (double)min_of(p->base.threads, MOST_THREADS));
 }
 
 /* The largest blocks that fit in so much memory and leave no thread idle. */
 static attention_tiling fitted(const attention_problem *p, bool thin, i64 floats) {
-    double work = p->base.flops * (1 + LOADING_ROWS / (double)max_of(group_rows(p), 1));
-    attention_tiling t = {.splits = 1, .thin = thin};
-    t.threads = (i32)fmin(fmax(work / FLOPS_FOR_A_THREAD, 1), (double)min_of(p->base.threads, MOST_THREADS));
+    attention_tiling t = {.splits = 1, .threads = threads_for(p), .thin = thin};
     i64 keys = thin || p->backward || p->head_size + p->value_size > 512 ? 64 : 128;
     for (;; keys /= 2) { /* the tile may have half of the memory */
         t.keys = (i32)min_of(keys, round_up(max_of(p->rule.keys, 1), 16));
@@ -100,17 +122,42 @@ static attention_tiling fitted(const attention_problem *p, bool thin, i64 floats
     return t;
 }
 
-static void offer_tiling(const attention_problem *p, const attention_tiling *t, proposals *out) {
+/* The time of a flop, against that of the micro-kernel in f32. The softmax stays, however fast the products are. */
+static double flop_cost(const attention_problem *p, const attention_tiling *t) {
+    if (t->thin) return 1.2 + LOADING_ROWS / 2 / t->rows;
+    if (!t->dots) return 1 + LOADING_ROWS / t->rows + 8.0 / t->keys;
+    double rows = (double)max_of(min_of(t->rows, group_rows(p)), 1), sizes = (double)(p->head_size + p->value_size + 1);
+    double multiplying = (t->dots->step_cycles / DOT_SIDE + t->dots->word_cycles) / 2;
+    return multiplying * (double)round_up((i64)rows, t->dots->rows) / rows + 8 / sizes + LOADING_ROWS * 0.75 / rows;
+}
+
+static double seconds_of(const attention_problem *p, const attention_tiling *t) {
     double tasks = (double)max_of(tasks_of(p, t), 1), turns = ceil(tasks / t->threads);
-    double loading = t->thin ? 0.2 + LOADING_ROWS / 2 / t->rows : LOADING_ROWS / t->rows + 8.0 / t->keys;
-    double work = (p->base.flops + 1e4 * tasks) * (1 + loading) * (t->two_sweeps ? 1.6 : 1);
-    double share = fills_threads(p, t) ? 1.0 / t->threads : turns / tasks;
-    offer(out, t, sizeof *t, work * share / ISA_PICK(p->base.device, product_kernel)->flops, workspace_bytes(p, t),
-          "%s rows=%d keys=%d splits=%d",
-          t->thin         ? "thin"
-          : t->two_sweeps ? "two_sweeps"
-                          : "tiled",
-          t->rows, t->keys, t->splits);
+    double work = (p->base.flops + 1e4 * tasks) * flop_cost(p, t) * (t->two_sweeps ? 1.6 : 1);
+    double share = fills_threads(p, t) && !t->dots ? 1.0 / t->threads : turns / tasks;
+    return work * share / ISA_PICK(p->base.device, product_kernel)->flops;
+}
+
+/* The blocks that should be fastest among those that fit. */
+static attention_tiling fitted_for_dots(const attention_problem *p, const dot_unit *unit, i64 floats) {
+    attention_tiling t = {.splits = 1, .threads = threads_for(p), .dots = unit};
+    i64 keys = p->backward || p->head_size + p->value_size > 512 ? 128 : MOST_TILE_KEYS;
+    if (getenv("AK")) keys = atoi(getenv("AK")); //X
+    if (getenv("AF")) floats = atoi(getenv("AF")) * 256; //X
+    t.keys = (i32)even_block(p->rule.keys, keys, WORD_ROWS);
+    set_rows(p, &t, WORD_ROWS);
+    attention_tiling best = t;
+    for (i64 most = MOST_BLOCK_ROWS; most > WORD_ROWS; most = t.rows - WORD_ROWS) {
+        set_rows(p, &t, most);
+        if (scratch_floats(p, &t) <= floats && seconds_of(p, &t) < seconds_of(p, &best)) best = t;
+    }
+    return best;
+}
+
+static void offer_tiling(const attention_problem *p, const attention_tiling *t, proposals *out) {
+    const char *kind = t->thin ? "thin" : t->two_sweeps ? "two_sweeps" : "tiled";
+    offer(out, t, sizeof *t, seconds_of(p, t), workspace_bytes(p, t), "%s%s%s rows=%d keys=%d splits=%d",
+          t->dots ? t->dots->name : "", t->dots ? " " : "", kind, t->rows, t->keys, t->splits);
 }
 
 static void offer_variants(const attention_problem *p, attention_tiling t, proposals *out) {
@@ -135,6 +182,8 @@ static void propose(const problem *base, proposals *out) {
     attention_tiling large = fitted(p, false, roomy), small = fitted(p, false, STACK_SCRATCH_FLOATS);
     offer_variants(p, small, out);
     if (large.rows != small.rows || large.keys != small.keys) offer_variants(p, large, out);
+    const dot_unit *unit = p->scaled ? NULL : dot_unit_of(base->device, p->type);
+    if (unit && p->head_size && p->value_size) offer_variants(p, fitted_for_dots(p, unit, roomy), out);
 }
 
 /* ---- Running ---- */
@@ -147,6 +196,7 @@ static void work_in(worker w, float *scratch) {
     lookahead_clear(w.ahead = &ahead);
     const kiln_device *device = w.p->base.device;
     (w.p->backward ? ISA_PICK(device, attention_backward) : ISA_PICK(device, attention_forward))(&w);
+    if (w.tiling.dots) w.tiling.dots->rest();
     for (int i = ATTN_AMAX_S; w.p->scaled && i < ATTN_OPERANDS; i++) {
         float *amax = w.c->data[i];
         if (!amax || !w.amax[i]) continue;
@@ -175,6 +225,8 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
                 .head_pitch = pitch_of(p->head_size),
                 .value_pitch = pitch_of(p->value_size),
                 .key_pitch = pitch_of(t->keys),
+                .words = t->dots ? DOTS_ADDRESS(attention_word_steps) : NULL,
+                .score_gain = 1,
                 .dropout = attention_dropout(p, c),
                 .shared = shared_floats(p, t) > STACK_SHARED_FLOATS ? workspace + scratch : shared,
                 .markers = markers};

@@ -4,13 +4,13 @@
  * r / heads in the group, of head r % heads in the group. A block of such rows meets tiles of keys. */
 #pragma once
 
-#include "blocks/cpu/isa.h"
-#include "blocks/cpu/lookahead.h"
+#include "blocks/cpu/dots.h"
 #include "ops/attention/attention.h"
 
 enum {
     MOST_TILE_KEYS = 256,
     MOST_THREADS = 256,
+    WORD_ROWS = 32, /* a panel in bf16: as many as one step sums over */
     THIN_ROWS = 4, /* the thin products may compute rows up to a multiple of this */
     /* Up to these sizes the stack serves, and no workspace is needed. */
     STACK_SCRATCH_FLOATS = 1 << 16,
@@ -24,6 +24,7 @@ typedef struct {
     i32 threads;
     bool thin;       /* forward: too few rows to repay copying k and v, so they are read in place */
     bool two_sweeps; /* backward: dk and dv get a sweep of their own, and so need no sums in f32 */
+    const dot_unit *dots; /* multiplies in bf16; NULL means in f32 */
 } attention_tiling;
 
 /* What a thread knows of one row of its block. */
@@ -34,7 +35,8 @@ typedef struct {
     float delta;       /* backward */
 } block_row;
 
-/* A thread's buffers. A name that ends in _T is transposed, with keys along its rows. */
+/* A thread's buffers. A name that ends in _T is transposed, with keys along its rows. With a dot unit the
+ * tiles of k and v hold words, and there are some more buffers of words. */
 enum {
     ROWS_INFO,
     ROWS_Q,
@@ -50,11 +52,22 @@ enum {
     PANEL_P,
     PANEL_DS,
     DBIAS_SUMS,
+    WORDS_Q,
+    WORDS_DO,
+    WORDS_Q_T, /* in runs of WORD_ROWS rows */
+    WORDS_DO_T,
+    WORDS_PANEL, /* forward p, and backward ds */
+    WORDS_PAGES, /* the keys of a tile, gathered from their pages */
+    PAIRS_P,     /* of the whole block, with two rows in a word */
+    PAIRS_DS,
+    SUMS_T, /* of dk or dv */
     BUFFERS
 };
 
 /* The distance between the rows of a buffer: an odd number of cache lines, so that a column meets every set. */
 static inline i64 pitch_of(i64 columns) { return round_up(columns, 16) | 16; }
+/* The words of a row of bf16, with their padding. */
+static inline i64 padded_words(i64 columns) { return round_up(ceil_div(columns, 2), DOT_SIDE); }
 
 static inline i64 group_rows(const attention_problem *p) { return p->group * p->rule.queries; }
 /* Every group has at least one, which in the backward pass writes the zeros of dk and dv. */
@@ -69,6 +82,8 @@ typedef struct {
     const call *c;
     attention_tiling tiling;
     i64 head_pitch, value_pitch, key_pitch;
+    const struct word_steps *words; /* NULL without a dot unit */
+    float score_gain; /* what a panel's scores, and a row's max until its last tile, have yet to be multiplied by */
     dropout_rule dropout;
     float *buffer[BUFFERS];
     lookahead *ahead;
@@ -84,5 +99,6 @@ struct progress {
 /* Every thread of a team calls it. */
 typedef void attention_pass(worker *w);
 
+extern const struct word_steps attention_word_steps;
 ISA_DECLARE(attention_pass, attention_forward);
 ISA_DECLARE(attention_pass, attention_backward);

@@ -10,8 +10,6 @@
 #include <omp.h>
 #include <sched.h>
 
-enum { FOR_DQ = 1, FOR_DK_DV = 2, FOR_DBIAS = 4 }; /* what a meeting of a block and a tile adds to */
-
 static float gain_of(const worker *w, int scale, int descale) {
     return attention_factor(w->c, scale) * attention_factor(w->c, descale);
 }
@@ -36,13 +34,18 @@ static void load_rows(const worker *w, const block *b) {
         if (r->max == -INFINITY) r->max = INFINITY, r->factor = 0;
     }
     float scale = (float)(w->p->scale * attention_factor(c, ATTN_DESCALE_Q));
-    FN(block_load)(w, b, ATTN_Q, w->buffer[ROWS_Q], w->head_pitch, scale);
+    if (w->words) w->words->load_rows(w, b);
+    else FN(block_load)(w, b, ATTN_Q, w->buffer[ROWS_Q], w->head_pitch, scale);
 }
 
 static void load_tile(const worker *w, const tile *t, int purposes) {
+    if (w->words) {
+        w->words->load_tile(w, t, purposes);
+    } else {
     if (purposes & FOR_DQ) FN(tile_load)(w, t, ATTN_K, w->buffer[TILE_K], w->head_pitch, false);
     FN(tile_load)(w, t, ATTN_K, w->buffer[TILE_K_T], w->key_pitch, true);
     FN(tile_load)(w, t, ATTN_V, w->buffer[TILE_V_T], w->key_pitch, true);
+    }
     if (!(purposes & FOR_DK_DV)) return;
     clear(w->buffer[TILE_DK], t->count * w->head_pitch);
     clear(w->buffer[TILE_DV], t->count * w->value_pitch);
@@ -65,7 +68,7 @@ static void add_to_dbias(const worker *w, const panel *n, i64 row, const float *
     for (i64 j = 0; j < n->columns; j++) sums[j] += dz[j];
 }
 
-static void differentiate(worker *w, const block *b, const panel *n, int purposes) {
+void FN(panel_differentiate)(worker *w, const block *b, const panel *n, int purposes) {
     float *z = w->buffer[PANEL_P], *ds = w->buffer[PANEL_DS], gains[MOST_TILE_KEYS], slopes[MOST_TILE_KEYS];
     for (i64 row = n->row; row < n->row + n->rows; row++, z += w->key_pitch, ds += w->key_pitch) {
         const block_row *r = &rows_of(w)[row];
@@ -102,12 +105,13 @@ static void panel_sum_rows(const worker *w, const panel *n, int keys, int weight
 
 static void meet(worker *w, const block *b, const tile *t, int purposes) {
     const attention_problem *p = w->p;
-    for (i64 row = 0; row < b->valid; row += w->tiling.panel) {
+    if (w->words) w->words->meet_backward(w, b, t, purposes);
+    for (i64 row = 0; !w->words && row < b->valid; row += w->tiling.panel) {
         panel n = panel_at(w, b, t, row);
         if (!n.columns) continue;
         panel_dots(w, &n, PANEL_P, ROWS_Q, w->head_pitch, TILE_K_T, p->head_size);
         panel_dots(w, &n, PANEL_DS, ROWS_O, w->value_pitch, TILE_V_T, p->value_size);
-        differentiate(w, b, &n, purposes);
+        FN(panel_differentiate)(w, b, &n, purposes);
         if (purposes & FOR_DQ) panel_sum_keys(w, &n, ROWS_DQ, PANEL_DS, TILE_K, w->head_pitch, p->head_size);
         if (!(purposes & FOR_DK_DV)) continue;
         panel_sum_rows(w, &n, TILE_DK, PANEL_DS, ROWS_Q, w->head_pitch, p->head_size);
@@ -314,6 +318,7 @@ static void sweep_for_dsinks(worker *w) {
 }
 
 void FN(attention_backward)(worker *w) {
+    if (w->words) w->words->begin(w);
     sweep_by_rows(w);
     if (w->tiling.two_sweeps) sweep_by_keys(w);
     if (w->c->data[ATTN_DBIAS]) sweep_for_dbias(w);

@@ -13,30 +13,35 @@ static const float SLACK = 4;
 static void raise_max(const worker *w, i64 row, float max) {
     block_row *r = &rows_of(w)[row];
     if (r->max != -INFINITY) {
-        float fade = vec_exp_weight(vec_splat(r->max - max))[0];
+        float fade = vec_exp_weight(vec_splat((r->max - max) * w->score_gain))[0];
         scale_row(w->buffer[ROWS_O] + row * w->value_pitch, w->p->value_size, fade);
         scale_row(w->buffer[ROWS_SUMS] + row * LANES, LANES, fade);
     }
     r->max = max;
 }
 
-/* What to take from the scores before the exponential. */
-INLINE float shift_of(float max) { return max == -INFINITY ? 0 : max; }
-
-/* Turns a panel of q.k into weights. With a loop for each step, one row need not wait for the one before. */
-static void weigh(const worker *w, const block *b, const panel *n) {
+void FN(panel_maxima)(const worker *w, const block *b, const panel *n) {
     block_row *rows = rows_of(w) + n->row;
     const i64 columns = n->columns, pitch = w->key_pitch;
-    float *z = w->buffer[PANEL_P],
-          slack = w->c->data[ATTN_ROW_MAX] || w->c->data[ATTN_ROW_FACTOR] || w->p->scaled ? 0 : SLACK;
+    bool exact = w->c->data[ATTN_ROW_MAX] || w->c->data[ATTN_ROW_FACTOR] || w->p->scaled;
+    float *z = w->buffer[PANEL_P], slack = exact ? 0 : SLACK / w->score_gain;
     for (i64 i = 0; i < n->rows; i++, z += pitch) {
         scores_finish(w, b, &rows[i], n, z, NULL);
-        vec old = vec_splat(rows[i].max), max = old;
-        for (i64 j = 0; j < columns; j += LANES) max = vec_max(vec_load(z + j), max);
+        vec old = vec_splat(rows[i].max), max = old, other = old;
+        i64 j = 0;
+        for (; j + LANES < columns; j += 2 * LANES)
+            max = vec_max(vec_load(z + j), max), other = vec_max(vec_load(z + j + LANES), other);
+        max = vec_max(max, j < columns ? vec_max(vec_load(z + j), other) : other);
         if (vec_any(vec_less(old + slack, max))) raise_max(w, n->row + i, vec_largest(max));
     }
-    z = w->buffer[PANEL_P];
-    float *sums = w->buffer[ROWS_SUMS] + n->row * LANES;
+}
+
+/* With a loop for each step, one row need not wait for the one before. */
+void FN(panel_weigh)(const worker *w, const block *b, const panel *n) {
+    const block_row *rows = rows_of(w) + n->row;
+    const i64 columns = n->columns, pitch = w->key_pitch;
+    FN(panel_maxima)(w, b, n);
+    float *z = w->buffer[PANEL_P], *sums = w->buffer[ROWS_SUMS] + n->row * LANES;
     for (i64 i = 0; i < n->rows; i++, z += pitch, sums += LANES) {
         vec shift = vec_splat(shift_of(rows[i].max)), sum = vec_zero();
         for (i64 j = 0; j < columns; j += LANES) {
@@ -63,15 +68,22 @@ static void meet_tile(const worker *w, const block *b, const tile *t, i32 end) {
         panel n = panel_at(w, b, t, row);
         if (!n.columns) continue;
         panel_dots(w, &n, PANEL_P, ROWS_Q, w->head_pitch, TILE_K_T, w->p->head_size);
-        weigh(w, b, &n);
+        FN(panel_weigh)(w, b, &n);
         panel_sum_keys(w, &n, ROWS_O, PANEL_P, TILE_V, w->value_pitch, w->p->value_size);
     }
+}
+
+static void meet_tile_in_words(const worker *w, const block *b, const tile *t, i32 end) {
+    w->words->load_tile(w, t, 0);
+    FN(look_past)(w, b, t, end, ATTN_O);
+    pace_tile(w, b, 2);
+    w->words->meet_forward(w, b, t);
 }
 
 static void meet_thin_tile(const worker *w, const block *b, const tile *t, i32 end) {
     tile next = tile_at(w, b, t->start + t->count, end);
     FN(thin_scores)(w, b, t);
-    weigh(w, b, &(panel){.rows = b->valid, .columns = t->count, .key = t->start});
+    FN(panel_weigh)(w, b, &(panel){.rows = b->valid, .columns = t->count, .key = t->start});
     FN(thin_values)(w, b, t, &next);
 }
 
@@ -83,20 +95,31 @@ static void load_queries(const worker *w, const block *b) {
     for (i64 i = 0; w->p->rotary_pairs && i < b->valid; i++) scale_row(q + i * w->head_pitch, w->p->head_size, scale);
 }
 
+static void load_queries_in_words(const worker *w, const block *b) {
+    if (w->p->rotary_pairs) FN(block_load)(w, b, ATTN_Q, w->buffer[ROWS_Q], w->head_pitch, 1);
+    FN(block_rotate)(w, b, w->buffer[ROWS_Q], w->head_pitch);
+    w->words->load_rows(w, b);
+}
+
 /* Leaves each row's o, max and sum over one split of the block's keys. */
 static void attend(const worker *w, const block *b, i64 split) {
     key_range all = block_keys(w, b);
     i64 share = round_up(ceil_div(all.end - all.first, w->tiling.splits), 16);
     i32 first = (i32)(all.first + split * share), end = (i32)min_of(first + share, all.end);
-    load_queries(w, b);
+    if (w->words) load_queries_in_words(w, b);
+    else load_queries(w, b);
     clear(w->buffer[ROWS_O], round_up(b->valid, THIN_ROWS) * w->value_pitch);
     clear(w->buffer[ROWS_SUMS], b->valid * LANES);
     for (i32 key = first; key < end; key += w->tiling.keys) {
         tile t = tile_at(w, b, key, end);
         if (w->tiling.thin) meet_thin_tile(w, b, &t, end);
+        else if (w->words) meet_tile_in_words(w, b, &t, end);
         else meet_tile(w, b, &t, end);
     }
-    for (i64 i = 0; i < b->valid; i++) rows_of(w)[i].factor = vec_sum(vec_load(w->buffer[ROWS_SUMS] + i * LANES));
+    for (i64 i = 0; i < b->valid; i++) {
+        rows_of(w)[i].max *= w->score_gain;
+        rows_of(w)[i].factor = vec_sum(vec_load(w->buffer[ROWS_SUMS] + i * LANES));
+    }
 }
 
 /* ---- Results ---- */
@@ -185,6 +208,7 @@ static void append_to_caches(worker *w) {
 void FN(attention_forward)(worker *w) {
     const attention_problem *p = w->p;
     i64 groups = p->batch * p->kv_heads, blocks = group_blocks(p, w->tiling.rows), splits = w->tiling.splits;
+    if (w->words) w->words->begin(w);
     if (p->rule.generating) append_to_caches(w);
 #pragma omp for schedule(dynamic) nowait
     for (i64 task = 0; task < groups * blocks * splits; task++) {

@@ -1,5 +1,6 @@
 /* What the two passes share on a CPU: blocks and tiles, their way into and out of a thread's buffers, and the scores
- * of one row. Buffers hold real values in f32, with the descales applied, and q has the softmax's scale too. */
+ * of one row. Buffers hold real values in f32, with the descales applied, and q has the softmax's scale too.
+ * With a dot unit, what is multiplied is held in bf16 instead, as it is given. */
 #pragma once
 
 #include "blocks/cpu/product.h"
@@ -149,3 +150,25 @@ INLINE void scores_finish(const worker *w, const block *b, const block_row *r, c
     for (i64 j = end / LANES * LANES; j < n->columns; j += LANES)
         vec_store(z + j, vec_select(vec_first(end - j), vec_load(z + j), hidden));
 }
+
+/* ---- The steps that differ with a dot unit ---- */
+
+enum { FOR_DQ = 1, FOR_DK_DV = 2, FOR_DBIAS = 4 }; /* backward: what a meeting of a block and a tile adds to */
+
+struct word_steps {
+    void (*begin)(worker *w);
+    /* Forward, a rotated q is taken from ROWS_Q. */
+    void (*load_rows)(const worker *w, const block *b);
+    void (*load_tile)(const worker *w, const tile *t, int purposes);
+    void (*meet_forward)(const worker *w, const block *b, const tile *t);
+    void (*meet_backward)(worker *w, const block *b, const tile *t, int purposes);
+};
+
+/* Forward: takes a panel from q.k to z, and raises the rows' maxima; and from q.k all the way to weights. */
+void FN(panel_maxima)(const worker *w, const block *b, const panel *n);
+void FN(panel_weigh)(const worker *w, const block *b, const panel *n);
+/* Backward: turns a panel's q.k into weights, and its d_o.v into ds. */
+void FN(panel_differentiate)(worker *w, const block *b, const panel *n, int purposes);
+
+/* What to take from the scores before the exponential. */
+INLINE float shift_of(float max) { return max == -INFINITY ? 0 : max; }
