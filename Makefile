@@ -6,6 +6,7 @@
 #   make python    the Python package, in build/python
 #   make test      the C and Python tests
 #   make test-slow the tests that download real models, and those that build and install packages
+#   make test-arm  the C tests of the CPU code, cross-compiled for aarch64 and run under qemu-user
 #   make lint      formatting, static analysis and types
 #   make sanitize  the C tests under ASan and UBSan
 #   make test-races threads that share plans, with all of the library under ThreadSanitizer
@@ -23,7 +24,7 @@ FUZZERS ?= description calls solution tuning cache driver
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all demo train python test test-slow test-huge test-races lint sanitize fuzz clean compiler test-tools
+.PHONY: all demo train python test test-slow test-arm test-huge test-races lint sanitize fuzz clean compiler test-tools
 
 PYTHON := $(abspath $(VENV))/bin/python
 CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
@@ -59,6 +60,18 @@ test: test-tools
 test-slow: python
 	@tools/need git alsa-utils python-matplotlib-data
 	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q -m slow
+
+# Compiling takes longer than emulating, so there is little optimisation.
+ARM_TESTS = test_number test_tensor test_device test_activation test_layers test_rnn test_execute test_verify
+ARM_CMOCKA = $(abspath $(BUILD))/arm/cmocka
+test-arm: compiler
+	@tools/need gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+	tools/unpack arm64 $(ARM_CMOCKA) libcmocka0 libcmocka-dev
+	$(CONFIGURE) -B $(BUILD)/arm --toolchain $(abspath cmake/aarch64.cmake) -DKILN_TESTS=ON -DCMAKE_BUILD_TYPE=None \
+	    -DCMAKE_C_FLAGS="-Og -isystem $(ARM_CMOCKA)/usr/include" \
+	    -DCMOCKA_LIBRARY=$(ARM_CMOCKA)/usr/lib/aarch64-linux-gnu/libcmocka.so
+	cmake --build $(BUILD)/arm -j $(JOBS) --target sweep $(ARM_TESTS)
+	$(CTEST) $(BUILD)/arm -R "^(sweep_neon|sweep_portable|$$(echo $(ARM_TESTS) | tr ' ' '|'))$$"
 
 test-huge: test-tools
 	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON

@@ -32,14 +32,18 @@ function(add_sweep name labels environment)
                          ENVIRONMENT "KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;${environment}")
 endfunction()
 
-if(KILN_SANITIZE) # a problem takes several times as long
+if(CMAKE_CROSSCOMPILING) # under an emulator
+    add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all 12 1000)
+    add_sweep(neon "" "KILN_ISA=neon;OMP_NUM_THREADS=2" cpu all 20 2000)
+    return() # the rest needs a GPU's compiler or C++, or starts other programs
+elseif(KILN_SANITIZE) # a problem takes several times as long
     set(problems 30)
 else()
     set(problems 120)
     add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all 60 1000)
 endif()
 add_sweep(avx2 "" "KILN_ISA=avx2;OMP_NUM_THREADS=3" cpu all ${problems} 2000)
-add_sweep(avx512 "" "KILN_ISA=avx512;OMP_NUM_THREADS=2" cpu all ${problems} 3000)
+add_sweep(widest "" "KILN_ISA=amx;OMP_NUM_THREADS=2" cpu all ${problems} 3000)
 add_sweep(cuda kernels "" cuda all 0 0 2)
 
 # One candidate of each problem on the simulated GPU, at both widths. The seeds must reach every solver.

@@ -109,6 +109,7 @@ struct solver {
     kiln_status (*run)(const kiln_plan *plan, const call *c);
     /* With KILN_PACKED_WEIGHTS, if build has set plan->packed_bytes. Otherwise the snapshot is a plain copy. */
     kiln_status (*pack)(const kiln_plan *plan, const void *weights, void *packed, void *stream);
+    cpu_dots needs; /* on a CPU without these it declines every problem */
 };
 
 struct kiln_plan {

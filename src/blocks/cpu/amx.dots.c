@@ -8,7 +8,6 @@
 #include "blocks/cpu/vec.h"
 
 enum { WORD_BYTES = 4, BLOCK = 2 * DOT_SIDE };
-int amx_variant; //X
 
 typedef struct {
     _Alignas(64) u8 palette;
@@ -57,15 +56,12 @@ INLINE void run_block(const dot_product *p, u32 type, bool tall, bool wide, i64 
     } else {
         EACH_SUM(ZERO, tall, wide, c, c_row);
     }
-    const int variant = amx_variant; //X
     for (i64 i = 0; i < p->steps; i++) {
         offset_pair at = p->step_list ? p->step_list[i] : (offset_pair){i * p->a_step, i * p->b_step};
         LOAD(4, a + at.a, a_row);
-        if (variant & 1) _tile_stream_loadd(6, b + at.other, b_word * 4); else //X
         LOAD(6, b + at.other, b_word);
         MULTIPLY(type, 0, 4, 6);
         if (wide) {
-            if (variant & 1) _tile_stream_loadd(7, b + at.other + b_strip, b_word * 4); else //X
             LOAD(7, b + at.other + b_strip, b_word);
             MULTIPLY(type, 1, 4, 7);
         }
@@ -76,10 +72,6 @@ INLINE void run_block(const dot_product *p, u32 type, bool tall, bool wide, i64 
         if (tall && wide) {
             MULTIPLY(type, 3, 5, 7);
         }
-        if (variant & 2) { //X
-            const u32 *n = i + 2 < p->steps ? b + (p->step_list ? p->step_list[i + 2].other : (i + 2) * p->b_step) : b + 2 * b_strip + (i + 2 - p->steps) * p->b_step; //X
-            UNROLL for (int w = 0; w < 16; w++) __builtin_prefetch(n + w * b_word), __builtin_prefetch(n + w * b_word + b_strip); //X
-        } //X
         if (p->ahead) lookahead_step(p->ahead);
     }
     EACH_SUM(STORE, tall, wide, c, c_row);
@@ -89,10 +81,6 @@ INLINE void run(const dot_product *p, u32 type) {
     i64 visits = ceil_div(p->rows, BLOCK) * ceil_div(p->columns, BLOCK) * p->steps;
     if (p->ahead && visits) p->ahead->step = ceil_div(p->ahead->quota, visits);
     configure(p->words);
-    if (amx_variant & 4) { //X
-        for (i64 column = 0; column < p->columns; column += BLOCK) for (i64 row = 0; row < p->rows; row += BLOCK) //X
-            run_block(p, type, row + DOT_SIDE < p->rows, column + DOT_SIDE < p->columns, row, column); //X
-    } else //X
     for (i64 row = 0; row < p->rows; row += BLOCK)
         for (i64 column = 0; column < p->columns; column += BLOCK)
             run_block(p, type, row + DOT_SIDE < p->rows, column + DOT_SIDE < p->columns, row, column);

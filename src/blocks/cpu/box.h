@@ -56,6 +56,17 @@ typedef struct {
     box_axis axis[BOX_AXES];
 } box;
 
+/* Steps to the next place along some axes, the first fastest, and keeps both offsets. False after the last. */
+static inline bool box_advance(const box_axis *axes, int rank, i64 *index, i64 *in_buffer, i64 *in_tensor) {
+    for (int i = 0; i < rank; i++) {
+        i64 steps = ++index[i] < axes[i].size ? 1 : 1 - axes[i].size;
+        *in_buffer += steps * axes[i].buffer, *in_tensor += steps * axes[i].tensor;
+        if (steps == 1) return true;
+        index[i] = 0;
+    }
+    return false;
+}
+
 typedef struct {
     void (*load)(float *buffer, const void *tensor, const box *b);
     void (*add)(float *buffer, const void *tensor, const box *b, float scale); /* buffer += scale tensor */

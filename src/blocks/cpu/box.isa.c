@@ -130,7 +130,7 @@ INLINE void move_elements(mover m, const route *r, i64 at, i64 offset) {
 
 INLINE void move_planes(mover m, const route *r, i64 offset) {
     i64 index[BOX_AXES] = {0}, at = 0;
-    for (;;) {
+    do {
         if (r->method == BY_SQUARES) move_squares(m, r, at, offset);
         else if (r->method == BY_STRANDS && r->across.size == 2) move_strands(m, r, at, offset, 2);
         else if (r->method == BY_STRANDS && (r->across.size == 4 || LANES <= 8)) move_strands(m, r, at, offset, 4);
@@ -139,17 +139,7 @@ INLINE void move_planes(mover m, const route *r, i64 offset) {
         else if (r->along.tensor == 1 || m.direction == STORE) move_rows(m, r, at, offset, 1);
         else if (r->along.tensor == 2) move_rows(m, r, at, offset, 2);
         else move_rows(m, r, at, offset, 0);
-
-        int i = 0;
-        for (; i < r->outer_rank && ++index[i] == r->outer[i].size; i++) {
-            index[i] = 0;
-            at -= (r->outer[i].size - 1) * r->outer[i].buffer;
-            offset -= (r->outer[i].size - 1) * r->outer[i].tensor;
-        }
-        if (i == r->outer_rank) return;
-        at += r->outer[i].buffer;
-        offset += r->outer[i].tensor;
-    }
+    } while (box_advance(r->outer, r->outer_rank, index, &at, &offset));
 }
 
 int FN(box_simplify)(const box *b, box_axis *axes) {

@@ -40,9 +40,13 @@ typedef struct {
      * stride is from word to word. The last word is filled up with zeros. The buffer need not be aligned at all. */
     void (*pack)(void *words, const void *tensor, const box *b);
     double (*pack_cycles)(const box *b);
+    void (*store)(const float *buffer, void *tensor, const box *b); /* a faster box_store, for bf16 alone */
+    /* Likewise for bf16 alone: turns a run of f32 into words, with zeros up to a multiple of DOT_SIDE. */
+    void (*round)(u32 *words, const float *from, i64 count);
 
     /* For cost models: the rows that are computed together, and the cycles that a row takes for DOT_SIDE columns, as
-     * a cost for each step and one for each word. */
+     * a cost for each step and one for each word. As in product.h, a cycle is the time of two multiplications in f32.
+     */
     int rows;
     double step_cycles, word_cycles;
 } dot_unit;
@@ -69,10 +73,13 @@ static inline void dot_run(const dot_unit *u, dot_product p, i64 words) {
 }
 
 static inline double dot_cycles(const dot_unit *u, i64 rows, i64 columns, i64 steps, i64 words) {
-    const double storing = 3;
+    const double storing = 2;
     double each = storing + (double)steps * (u->step_cycles + (double)words * u->word_cycles);
     return 100 + (double)(round_up(rows, u->rows) * ceil_div(columns, DOT_SIDE)) * each;
 }
+
+/* The time of a bf16 product with full steps, against that of the same in f32. */
+static inline double dot_cost(const dot_unit *u) { return u->step_cycles / DOT_SIDE + u->word_cycles; }
 
 /* Like `pack`, but one axis is cut into runs of so many elements, which start `stride` words apart in the buffer.
  * The box must have an axis to spare. */
@@ -93,3 +100,5 @@ void dots_amx_i8(const dot_product *p);
 void dots_amx_rest(void);
 void words_pack(void *words, const void *tensor, const box *b);
 double words_pack_cycles(const box *b);
+void words_round(u32 *words, const float *from, i64 count);
+void words_store(const float *buffer, void *tensor, const box *b);

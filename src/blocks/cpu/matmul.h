@@ -1,7 +1,7 @@
 /* Whole matrix products. Sums are kept in f32 and rounded once. */
 #pragma once
 
-#include "blocks/cpu/isa.h"
+#include "blocks/cpu/dots.h"
 
 /* Element (i, j) is data[i * row + j * column], so exchanging the strides transposes it. */
 typedef struct {
@@ -14,14 +14,43 @@ typedef struct {
 typedef struct {
     i64 rows, columns, depth; /* a is rows x depth, and b is depth x columns; any may be 0 */
     matrix a, b, c;
-    bool accumulate; /* otherwise c is never read */
+    bool accumulate;      /* otherwise c is never read */
+    const dot_unit *dots; /* multiplies a and b, which are then bf16; NULL means in f32. The caller lets it rest. */
+    i64 side;             /* from matmul_side */
+    float *scratch;       /* of matmul_scratch_floats, on a cache line */
 } matmul;
 
-enum { MATMUL_FEW_ROWS = 4 };
+enum { MATMUL_FEW_ROWS = 4, MATMUL_STRETCH = 128 /* the most floats or words of a row that are copied at once */ };
+
+/* The most rows and columns of a task, whose sums should leave over half of a core's cache to what streams past. */
+static inline i64 matmul_side(const kiln_device *device) {
+    i64 side = 128;
+    while (side < 512 && (side + 64) * (side + 64) * (i64)sizeof(float) <= device->cpu.l2_bytes * 2 / 5) side += 64;
+    return side;
+}
+
+/* A small c with long sums would make too few tasks, so its terms are cut into parts. */
+static inline i64 matmul_parts(const matmul *m) {
+    enum { LEAST_TERMS = 1024, MOST_PARTS = 16, MOST_FLOATS = 1 << 20 };
+    if (m->rows <= MATMUL_FEW_ROWS || !m->columns) return 1;
+    return max_of(min_of(min_of(m->depth / LEAST_TERMS, MOST_PARTS), MOST_FLOATS / m->rows / m->columns), 1);
+}
+
+/* The distance between the rows of a task's sums. */
+static inline i64 matmul_pitch(const matmul *m) { return min_of(round_up(m->columns, DOT_SIDE), m->side) | DOT_SIDE; }
+/* The rows that its buffers have. */
+static inline i64 matmul_height(const matmul *m) { return min_of(round_up(m->rows, DOT_SIDE), m->side) | DOT_SIDE; }
+static inline i64 matmul_thread_floats(const matmul *m) {
+    return matmul_height(m) * (matmul_pitch(m) + MATMUL_STRETCH + DOT_SIDE);
+}
+
+static inline i64 matmul_scratch_floats(const matmul *m, i64 threads) {
+    return threads * matmul_thread_floats(m) + (matmul_parts(m) > 1 ? matmul_parts(m) * m->rows * m->columns : 0);
+}
 
 #ifdef ISA
 /* All threads of a parallel region call it, and it returns when all are done. The bits of c do not depend on how many
- * they are. It needs no workspace, and about 210 KB of each one's stack. */
+ * they are. */
 void FN(matmul_together)(const matmul *m);
 
 /* On one thread: to[j], for j < columns, becomes the sum over k < depth of row[k] b(k, j), where b.row must be 1.

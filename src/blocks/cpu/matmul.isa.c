@@ -1,8 +1,8 @@
 /* Whole matrix products.
- * Tile:  a task sums a block of c, of at most 192 x 128, in a buffer on its stack.
- * Flow:  for each stretch of 96 terms, copy each panel of b and multiply, while the next stretch is fetched; store c
- *        once. Rows of f32 are read, and after a single stretch written, where they lie.
- * Why:   each copied element is used a hundred times or more, so copying afresh costs less than sharing would. */
+ * Tile:  a task sums a block of c in a buffer that stays in the level-2 cache.
+ * Flow:  for each stretch of terms, copy the rows of a; then copy each panel of b and multiply, while the next stretch
+ *        is fetched. In the last stretch each panel of c is stored as soon as it is done.
+ * Why:   each copied element is used hundreds of times, so copying afresh costs less than sharing would. */
 #include "blocks/cpu/matmul.h"
 
 #include "blocks/cpu/box.h"
@@ -10,7 +10,9 @@
 #include "blocks/cpu/vec.h"
 #include <omp.h>
 
-enum { MOST_ROWS = 192, MOST_COLUMNS = 128, MOST_TERMS = 96, PANEL = PRODUCT_PANEL };
+/* A panel of b should leave room in the level-1 cache. */
+enum { PANEL = PRODUCT_PANEL, MOST_TERMS = PANEL > 32 ? 96 : MATMUL_STRETCH, WORD_PANEL = 4 * DOT_SIDE };
+enum { A_PITCH = MATMUL_STRETCH + DOT_SIDE, THIN_COLUMNS = 128 };
 
 /* The part of a matrix from (i, j) on; the strides are the buffer's. */
 static box part_of(const matrix *m, i64 i, i64 j, i64 rows, i64 row_stride, i64 columns, i64 column_stride) {
@@ -22,8 +24,8 @@ typedef struct {
     i64 row, rows, column, columns;
 } block;
 
-static void store_block(const matmul *m, block at, float *sums) {
-    box of_c = part_of(&m->c, at.row, at.column, at.rows, MOST_COLUMNS, at.columns, 1);
+static void store_block(const matmul *m, block at, float *sums, i64 pitch) {
+    box of_c = part_of(&m->c, at.row, at.column, at.rows, pitch, at.columns, 1);
     if (m->accumulate) FN(box_add)(sums, m->c.data, &of_c, 1);
     FN(box_store)(sums, m->c.data, &of_c);
 }
@@ -81,85 +83,187 @@ static bool is_thin(const matmul *m) {
 }
 
 static void multiply_thin_block(const matmul *m, block at) {
-    _Alignas(64) float sums[MATMUL_FEW_ROWS * MOST_COLUMNS], a[MOST_ROW_TERMS];
+    _Alignas(64) float sums[MATMUL_FEW_ROWS * THIN_COLUMNS], a[MOST_ROW_TERMS];
     matrix b = m->b;
     if (m->depth) b.data = (char *)b.data + at.column * b.column * type_bytes(b.type);
     for (i64 i = 0; i < at.rows; i++) {
         box of_a = part_of(&m->a, at.row + i, 0, 1, 0, m->depth, 1);
         FN(box_load)(a, m->a.data, &of_a);
-        FN(matmul_row)(sums + i * MOST_COLUMNS, a, b, at.columns, m->depth);
+        FN(matmul_row)(sums + i * THIN_COLUMNS, a, b, at.columns, m->depth);
     }
-    store_block(m, at, sums);
+    store_block(m, at, sums, THIN_COLUMNS);
 }
 
 /* ---- Many rows ---- */
 
-static bool is_plain(const matrix *m) { return m->type == KILN_F32 && m->column == 1; }
+/* A block, and the terms that it sums. */
+typedef struct {
+    block at;
+    i64 part, first, end;
+} task;
+
+typedef struct {
+    const matmul *m;
+    float *sums, *a;
+    i64 pitch, a_row, a_term; /* a copy of a in f32 keeps its order, which saves a transposition */
+    i64 terms;                /* of a stretch */
+    lookahead ahead;
+    _Alignas(64) float b[MATMUL_STRETCH * WORD_PANEL];
+} worker;
 
 static void expect_part(lookahead *ahead, const matrix *m, i64 i, i64 j, i64 rows, i64 columns) {
     box part = part_of(m, i, j, rows, 0, columns, 0);
     FN(box_kernels).expect(ahead, m->data, &part);
 }
 
-/* What the stretch from term k on will touch. */
-static void expect_stretch(lookahead *ahead, const matmul *m, block at, i64 k, i64 terms) {
-    i64 depth = min_of(m->depth - k, terms);
-    if (k + terms >= m->depth) expect_part(ahead, &m->c, at.row, at.column, at.rows, at.columns);
-    expect_part(ahead, &m->b, k, at.column, depth, at.columns);
-    expect_part(ahead, &m->a, at.row, k, at.rows, depth);
+static void expect_stretch(worker *w, const task *t, i64 k) {
+    i64 depth = min_of(t->end - k, w->terms);
+    lookahead_clear(&w->ahead);
+    expect_part(&w->ahead, &w->m->b, k, t->at.column, depth, t->at.columns);
+    expect_part(&w->ahead, &w->m->a, t->at.row, k, t->at.rows, depth);
 }
 
-static void multiply_block(const matmul *m, block at, block next) {
-    _Alignas(64) float sums[MOST_ROWS * MOST_COLUMNS], a[(MOST_ROWS + LANES) * MOST_TERMS], b[MOST_TERMS * PANEL];
-    lookahead ahead;
-    i64 terms = even_block(m->depth, MOST_TERMS, LANES);
-    bool by_rows = m->a.row != 1; /* a copy of a keeps its order, which saves a transposition */
-    bool a_in_place = is_plain(&m->a) && m->depth, c_in_place = is_plain(&m->c) && m->depth <= terms;
-    product p = {.rows = at.rows, .a = a, .b = b, .b_term = PANEL, .ahead = &ahead};
-    p.a_row = a_in_place ? m->a.row : by_rows ? MOST_TERMS : 1;
-    p.a_term = a_in_place || by_rows ? 1 : MOST_ROWS + LANES;
-    p.c_row = c_in_place ? m->c.row : MOST_COLUMNS;
-    float *c = c_in_place ? (float *)m->c.data + at.row * m->c.row + at.column : sums;
-    for (i64 k = 0; !k || k < m->depth; k += terms) {
-        p.depth = min_of(m->depth - k, terms);
-        p.accumulate = c_in_place ? m->accumulate : k > 0;
-        box of_a = part_of(&m->a, at.row, k, at.rows, p.a_row, p.depth, p.a_term);
-        if (a_in_place) p.a = (const float *)m->a.data + of_a.offset;
-        else FN(box_load)(a, m->a.data, &of_a);
-        lookahead_clear(&ahead);
-        if (k + terms < m->depth) expect_stretch(&ahead, m, at, k + terms, terms);
-        else expect_stretch(&ahead, m, next, 0, terms);
-        lookahead_pace(&ahead, 0, ceil_div(at.columns, PANEL));
-        for (i64 j = 0; j < at.columns; j += PANEL) {
-            p.columns = min_of(at.columns - j, PANEL);
-            p.c = c + j;
-            box of_b = part_of(&m->b, k, at.column + j, p.depth, PANEL, p.columns, 1);
-            FN(box_load)(b, m->b.data, &of_b);
-            FN(product_run)(&p);
+static void copy_rows(const worker *w, block at, i64 k, i64 depth) {
+    const matmul *m = w->m;
+    box rows = part_of(&m->a, at.row, k, at.rows, w->a_row, depth, w->a_term);
+    if (!m->dots) {
+        FN(box_load)(w->a, m->a.data, &rows);
+        return;
+    }
+    i64 words = ceil_div(depth, 2);
+    for (i64 i = 0; words % DOT_SIDE && i < at.rows; i++)
+        memset(w->a + i * A_PITCH + words / DOT_SIDE * DOT_SIDE, 0, DOT_SIDE * sizeof(u32));
+    m->dots->pack(w->a, m->a.data, &(box){rows.type, 2, rows.offset, {rows.axis[1], rows.axis[0]}});
+}
+
+static void multiply_words(worker *w, block panel, i64 k, i64 depth, float *sums, bool accumulate) {
+    enum { STRIP = MATMUL_STRETCH * DOT_SIDE };
+    const matmul *m = w->m;
+    i64 words = ceil_div(depth, 2);
+    if (words % DOT_SIDE) memset(w->b, 0, sizeof w->b);
+    box of_b = part_of(&m->b, k, panel.column, depth, DOT_SIDE, panel.columns, 1);
+    dot_pack_runs(m->dots, (u32 *)w->b, m->b.data, of_b, 1, DOT_SIDE, STRIP);
+    dot_product p = {
+        panel.rows,         panel.columns,    .a = (u32 *)w->a, .a_row = A_PITCH,  .b = (u32 *)w->b,
+        .b_word = DOT_SIDE, .b_strip = STRIP, .c = sums,        .c_row = w->pitch, .accumulate = accumulate,
+        .ahead = &w->ahead};
+    dot_run(m->dots, p, words);
+}
+
+static void multiply_floats(worker *w, block panel, i64 k, i64 depth, float *sums, i64 pitch, bool accumulate) {
+    box of_b = part_of(&w->m->b, k, panel.column, depth, PANEL, panel.columns, 1);
+    FN(box_load)(w->b, w->m->b.data, &of_b);
+    product p = {panel.rows,
+                 panel.columns,
+                 depth,
+                 w->a,
+                 w->b,
+                 sums,
+                 w->a_row,
+                 pitch,
+                 w->a_term,
+                 PANEL,
+                 .accumulate = accumulate,
+                 .ahead = &w->ahead};
+    FN(product_run)(&p);
+}
+
+/* `to` has the c that the task's sums go to. */
+static void multiply_stretch(worker *w, const task *t, i64 k, const matmul *to) {
+    i64 depth = min_of(t->end - k, w->terms), width = w->m->dots ? WORD_PANEL : PANEL;
+    bool last = k + depth == t->end;
+    bool in_place = last && k == t->first && !w->m->dots && to->c.type == KILN_F32 && to->c.column == 1;
+    copy_rows(w, t->at, k, depth);
+    for (i64 j = 0; j < t->at.columns; j += width) {
+        block panel = {t->at.row, t->at.rows, t->at.column + j, min_of(t->at.columns - j, width)};
+        i64 for_later = w->ahead.lines - w->ahead.lines / ceil_div(t->at.columns - j, width);
+        if (last) expect_part(&w->ahead, &to->c, panel.row, panel.column, panel.rows, panel.columns);
+        lookahead_pace(&w->ahead, for_later, 1);
+        if (in_place)
+            multiply_floats(w, panel, k, depth, (float *)to->c.data + panel.row * to->c.row + panel.column, to->c.row,
+                            to->accumulate);
+        else if (w->m->dots) multiply_words(w, panel, k, depth, w->sums + j, k > t->first);
+        else multiply_floats(w, panel, k, depth, w->sums + j, w->pitch, k > t->first);
+        if (last && !in_place) store_block(to, panel, w->sums + j, w->pitch);
+    }
+}
+
+/* ---- Sharing the work ---- */
+
+typedef struct {
+    i64 parts, whole[BOX_AXES], most[BOX_AXES]; /* the axes are parts, rows and columns */
+} grid;
+
+/* The blocks that let the last thread finish soonest. Copying a row or a column costs as much as COPYING products. */
+static grid grid_of(const matmul *m, i64 threads) {
+    enum { COPYING = 12 };
+    i64 parts = is_thin(m) ? 1 : matmul_parts(m), least = INT64_MAX;
+    i64 row_unit = m->dots ? DOT_SIDE : 6, column_unit = m->dots ? 2 * DOT_SIDE : PANEL;
+    i64 tallest = m->side / row_unit * row_unit, widest = is_thin(m) ? THIN_COLUMNS : m->side;
+    grid g = {parts, {parts, m->rows, m->columns, 1, 1, 1}, {1, 1, 1, 1, 1, 1}};
+    for (i64 width = widest; width > 0; width -= column_unit) {
+        width = even_block(m->columns, width, column_unit);
+        i64 across = max_of(ceil_div(m->columns, width), 1) * parts;
+        i64 fewest = max_of(ceil_div(across * ceil_div(m->rows, tallest), threads), 1);
+        for (i64 turns = fewest; turns < fewest + 3; turns++) {
+            i64 height = round_up(ceil_div(max_of(m->rows, 1), turns * threads / across), row_unit);
+            i64 cost =
+                ceil_div(across * ceil_div(m->rows, height), threads) * (height * width + COPYING * (height + width));
+            if (cost < least) least = cost, g.most[1] = height, g.most[2] = width;
         }
     }
-    if (!c_in_place) store_block(m, at, sums);
+    return g;
 }
 
-static block block_at(const i64 whole[BOX_AXES], const i64 most[BOX_AXES], i64 index) {
-    box_block b = box_block_at(whole, most, index);
-    return (block){b.start[0], b.size[0], b.start[1], b.size[1]};
+static task task_at(const matmul *m, const grid *g, i64 index) {
+    box_block b = box_block_at(g->whole, g->most, index);
+    i64 each = round_up(ceil_div(m->depth, g->parts), 2 * DOT_SIDE), first = b.start[0] * each;
+    return (task){{b.start[1], b.size[1], b.start[2], b.size[2]}, b.start[0], first, min_of(first + each, m->depth)};
+}
+
+static float *part_sums(const matmul *m, i64 part) {
+    return m->scratch + omp_get_num_threads() * matmul_thread_floats(m) + part * m->rows * m->columns;
+}
+
+static void run_task(worker *w, const grid *g, const task *t, const task *next) {
+    const matmul *m = w->m;
+    matmul to = *m;
+    if (g->parts > 1) to.c = (matrix){KILN_F32, part_sums(m, t->part), m->columns, 1}, to.accumulate = false;
+    w->terms = m->dots ? even_block(t->end - t->first, 2 * MATMUL_STRETCH, 2 * DOT_SIDE)
+                       : even_block(t->end - t->first, MOST_TERMS, LANES);
+    for (i64 k = t->first; k == t->first || k < t->end; k += w->terms) {
+        if (k + w->terms < t->end) expect_stretch(w, t, k + w->terms);
+        else expect_stretch(w, next, next->first);
+        multiply_stretch(w, t, k, &to);
+    }
+}
+
+static void join_parts(const matmul *m, i64 parts) {
+#pragma omp for schedule(static)
+    for (i64 i = 0; i < m->rows; i++) {
+        float *sums = part_sums(m, 0) + i * m->columns;
+        for (i64 j = 0; j < m->columns; j += LANES) {
+            vec sum = vec_zero();
+            for (i64 part = 0; part < parts; part++)
+                sum += vec_load_n(sums + part * m->rows * m->columns + j, m->columns - j);
+            vec_store_n(sums + j, sum, m->columns - j);
+        }
+        store_block(m, (block){i, 1, 0, m->columns}, sums, m->columns);
+    }
 }
 
 void FN(matmul_together)(const matmul *m) {
-    i64 threads = omp_get_num_threads(), whole[BOX_AXES] = {m->rows, m->columns, 1, 1, 1, 1};
-    i64 most[BOX_AXES] = {even_block(m->rows, MOST_ROWS, 6), even_block(m->columns, MOST_COLUMNS, PANEL), 1, 1, 1, 1};
-    i64 tasks = box_block_count(whole, most);
-    /* Smaller blocks, until they share out evenly or are so many that it does not matter. */
-    while (tasks % threads && tasks < 8 * threads && (most[0] > 24 || most[1] > PANEL)) {
-        if (most[1] > PANEL && most[0] <= 48) most[1] = PANEL;
-        else most[0] = even_block(m->rows, most[0] - 6, 6);
-        tasks = box_block_count(whole, most);
-    }
+    grid g = grid_of(m, omp_get_num_threads());
+    i64 tasks = box_block_count(g.whole, g.most);
+    bool by_rows = m->dots || m->a.row != 1;
+    worker w; /* too large to clear for each call */
+    w.m = m, w.pitch = matmul_pitch(m), w.a_row = by_rows ? A_PITCH : 1, w.a_term = by_rows ? 1 : matmul_height(m);
+    w.sums = m->scratch + omp_get_thread_num() * matmul_thread_floats(m), w.a = w.sums + matmul_height(m) * w.pitch;
 #pragma omp for schedule(static)
-    for (i64 task = 0; task < tasks; task++) {
-        block at = block_at(whole, most, task);
-        if (is_thin(m)) multiply_thin_block(m, at);
-        else multiply_block(m, at, task + 1 < tasks ? block_at(whole, most, task + 1) : (block){0});
+    for (i64 index = 0; index < tasks; index++) {
+        task t = task_at(m, &g, index), next = index + 1 < tasks ? task_at(m, &g, index + 1) : (task){0};
+        if (is_thin(m)) multiply_thin_block(m, t.at);
+        else run_task(&w, &g, &t, &next);
     }
+    if (g.parts > 1) join_parts(m, g.parts);
 }

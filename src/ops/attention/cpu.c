@@ -6,7 +6,6 @@
 #include "blocks/cpu/tasks.h"
 #include <math.h>
 #include <omp.h>
-#include <stdlib.h> //X
 
 enum { MOST_THIN_ROWS = 16, MOST_BLOCK_ROWS = 1024, KEYS_FOR_A_SPLIT = 256, TASKS_FOR_A_THREAD = 4 };
 static const double FLOPS_FOR_A_THREAD = 3e5;
@@ -102,10 +101,39 @@ static void set_rows(const attention_problem *p, attention_tiling *t, i64 most) 
 
 static i32 threads_for(const attention_problem *p) {
     double work = p->base.flops * (1 + LOADING_ROWS / (double)max_of(group_rows(p), 1));
-    return (i32)fmin(fmax(work / FLOPS_FOR_A_THREAD, 1), (double)min_of(p->base.threads, MOST_THREADS));
+    /* For a team of any other size OpenMP would end some threads, and start them again for the next call. */
+    i64 all = min_of(p->base.threads, MOST_THREADS);
+    return work < FLOPS_FOR_A_THREAD * (1 + (double)all / 4) ? 1 : (i32)all;
 }
 
-/* The largest blocks that fit in so much memory and leave no thread idle. */
+/* The time of a flop, against that of the micro-kernel in f32. The softmax stays, however fast the products are. */
+static double flop_cost(const attention_problem *p, const attention_tiling *t) {
+    if (t->thin) return 1.2 + LOADING_ROWS / 2 / t->rows;
+    if (!t->dots) return 1 + LOADING_ROWS / t->rows + 8.0 / t->keys;
+    double rows = (double)max_of(min_of(t->rows, group_rows(p)), 1), sizes = (double)(p->head_size + p->value_size + 1);
+    return dot_cost(t->dots) * (double)round_up((i64)rows, t->dots->rows) / rows + 8 / sizes +
+           LOADING_ROWS * 0.75 / rows;
+}
+
+static double seconds_of(const attention_problem *p, const attention_tiling *t) {
+    double tasks = (double)max_of(tasks_of(p, t), 1), turns = ceil(tasks / t->threads);
+    double work = (p->base.flops + 1e4 * tasks) * flop_cost(p, t) * (t->two_sweeps ? 1.6 : 1);
+    /* Blocks under a causal mask differ in length, and the short ones come last and fill the gaps. */
+    bool uneven = p->rule.after < p->rule.keys && group_blocks(p, t->rows) > 1 && tasks > t->threads;
+    double share = (uneven ? tasks / t->threads + 0.3 : turns) / tasks;
+    return work * share / ISA_PICK(p->base.device, product_kernel)->flops;
+}
+
+/* The blocks that should be fastest among those that fit in so much memory. `t` comes with the smallest. */
+static attention_tiling with_best_rows(const attention_problem *p, attention_tiling t, i64 floats) {
+    attention_tiling best = t;
+    for (i64 most = MOST_BLOCK_ROWS, least = t.rows; most > least; most = t.rows - max_of(t.rows / 16, least)) {
+        set_rows(p, &t, most);
+        if (scratch_floats(p, &t) <= floats && seconds_of(p, &t) < seconds_of(p, &best)) best = t;
+    }
+    return best;
+}
+
 static attention_tiling fitted(const attention_problem *p, bool thin, i64 floats) {
     attention_tiling t = {.splits = 1, .threads = threads_for(p), .thin = thin};
     i64 keys = thin || p->backward || p->head_size + p->value_size > 512 ? 64 : 128;
@@ -115,43 +143,15 @@ static attention_tiling fitted(const attention_problem *p, bool thin, i64 floats
         if (keys == 16 || scratch_floats(p, &t) <= floats / 2) break;
     }
     if (thin) return t;
-    for (i64 most = MOST_BLOCK_ROWS; most >= 6; most = t.rows - max_of(t.rows / 16, 6)) {
-        set_rows(p, &t, most);
-        if (scratch_floats(p, &t) <= floats && (t.rows <= 96 || fills_threads(p, &t))) break;
-    }
-    return t;
+    return with_best_rows(p, t, floats);
 }
 
-/* The time of a flop, against that of the micro-kernel in f32. The softmax stays, however fast the products are. */
-static double flop_cost(const attention_problem *p, const attention_tiling *t) {
-    if (t->thin) return 1.2 + LOADING_ROWS / 2 / t->rows;
-    if (!t->dots) return 1 + LOADING_ROWS / t->rows + 8.0 / t->keys;
-    double rows = (double)max_of(min_of(t->rows, group_rows(p)), 1), sizes = (double)(p->head_size + p->value_size + 1);
-    double multiplying = (t->dots->step_cycles / DOT_SIDE + t->dots->word_cycles) / 2;
-    return multiplying * (double)round_up((i64)rows, t->dots->rows) / rows + 8 / sizes + LOADING_ROWS * 0.75 / rows;
-}
-
-static double seconds_of(const attention_problem *p, const attention_tiling *t) {
-    double tasks = (double)max_of(tasks_of(p, t), 1), turns = ceil(tasks / t->threads);
-    double work = (p->base.flops + 1e4 * tasks) * flop_cost(p, t) * (t->two_sweeps ? 1.6 : 1);
-    double share = fills_threads(p, t) && !t->dots ? 1.0 / t->threads : turns / tasks;
-    return work * share / ISA_PICK(p->base.device, product_kernel)->flops;
-}
-
-/* The blocks that should be fastest among those that fit. */
 static attention_tiling fitted_for_dots(const attention_problem *p, const dot_unit *unit, i64 floats) {
     attention_tiling t = {.splits = 1, .threads = threads_for(p), .dots = unit};
     i64 keys = p->backward || p->head_size + p->value_size > 512 ? 128 : MOST_TILE_KEYS;
-    if (getenv("AK")) keys = atoi(getenv("AK")); //X
-    if (getenv("AF")) floats = atoi(getenv("AF")) * 256; //X
     t.keys = (i32)even_block(p->rule.keys, keys, WORD_ROWS);
     set_rows(p, &t, WORD_ROWS);
-    attention_tiling best = t;
-    for (i64 most = MOST_BLOCK_ROWS; most > WORD_ROWS; most = t.rows - WORD_ROWS) {
-        set_rows(p, &t, most);
-        if (scratch_floats(p, &t) <= floats && seconds_of(p, &t) < seconds_of(p, &best)) best = t;
-    }
-    return best;
+    return with_best_rows(p, t, floats);
 }
 
 static void offer_tiling(const attention_problem *p, const attention_tiling *t, proposals *out) {

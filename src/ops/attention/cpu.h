@@ -11,7 +11,7 @@ enum {
     MOST_TILE_KEYS = 256,
     MOST_THREADS = 256,
     WORD_ROWS = 32, /* a panel in bf16: as many as one step sums over */
-    THIN_ROWS = 4, /* the thin products may compute rows up to a multiple of this */
+    THIN_ROWS = 4,  /* the thin products may compute rows up to a multiple of this */
     /* Up to these sizes the stack serves, and no workspace is needed. */
     STACK_SCRATCH_FLOATS = 1 << 16,
     STACK_SHARED_FLOATS = 1 << 13,
@@ -22,8 +22,8 @@ typedef struct {
     i32 panel;      /* the rows of a block whose scores are held at once */
     i32 splits;     /* forward: the parts that a block's keys are cut into, each a task of its own */
     i32 threads;
-    bool thin;       /* forward: too few rows to repay copying k and v, so they are read in place */
-    bool two_sweeps; /* backward: dk and dv get a sweep of their own, and so need no sums in f32 */
+    bool thin;            /* forward: too few rows to repay copying k and v, so they are read in place */
+    bool two_sweeps;      /* backward: dk and dv get a sweep of their own, and so need no sums in f32 */
     const dot_unit *dots; /* multiplies in bf16; NULL means in f32 */
 } attention_tiling;
 

@@ -42,9 +42,9 @@ static void load_tile(const worker *w, const tile *t, int purposes) {
     if (w->words) {
         w->words->load_tile(w, t, purposes);
     } else {
-    if (purposes & FOR_DQ) FN(tile_load)(w, t, ATTN_K, w->buffer[TILE_K], w->head_pitch, false);
-    FN(tile_load)(w, t, ATTN_K, w->buffer[TILE_K_T], w->key_pitch, true);
-    FN(tile_load)(w, t, ATTN_V, w->buffer[TILE_V_T], w->key_pitch, true);
+        if (purposes & FOR_DQ) FN(tile_load)(w, t, ATTN_K, w->buffer[TILE_K], w->head_pitch, false);
+        FN(tile_load)(w, t, ATTN_K, w->buffer[TILE_K_T], w->key_pitch, true);
+        FN(tile_load)(w, t, ATTN_V, w->buffer[TILE_V_T], w->key_pitch, true);
     }
     if (!(purposes & FOR_DK_DV)) return;
     clear(w->buffer[TILE_DK], t->count * w->head_pitch);

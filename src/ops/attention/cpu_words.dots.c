@@ -6,6 +6,8 @@
  */
 #include "ops/attention/cpu_tiles.h"
 
+#include "blocks/cpu/vec_dots.h"
+
 INLINE u32 *words_in(const worker *w, int buffer) { return (u32 *)w->buffer[buffer]; }
 INLINE i64 size_of(const worker *w, int index) { return attention_tensor(w->p, index)->shape[3]; }
 INLINE i64 row_pitch(const worker *w, int index) { return pitch_of(padded_words(size_of(w, index))); }
@@ -35,18 +37,19 @@ static void pack_rows(const worker *w, const block *b, int index, u32 *to) {
     clear_ends(to, b->valid, pitch, ceil_div(t->shape[3], 2));
     for (i64 turn = 0; turn < min_of(b->heads, b->valid); turn++) {
         const block_row *r = &rows_of(w)[turn];
-        box rows = {KILN_BF16, 2, attention_offset(w->p, index, b->batch, r->head, r->query),
-                    {{t->shape[3], 1, t->stride[3]}, {ceil_div(b->valid - turn, b->heads), b->heads * pitch, t->stride[2]}}};
+        box rows = {
+            KILN_BF16,
+            2,
+            attention_offset(w->p, index, b->batch, r->head, r->query),
+            {{t->shape[3], 1, t->stride[3]}, {ceil_div(b->valid - turn, b->heads), b->heads * pitch, t->stride[2]}}};
         words_pack(to + turn * pitch, w->c->data[index], &rows);
     }
 }
 
 static void round_rotated_queries(const worker *w, const block *b) {
-    i64 size = w->p->head_size, pitch = row_pitch(w, ATTN_Q);
     for (i64 i = 0; i < b->valid; i++)
-        for (i64 d = 0; d < 2 * padded_words(size); d += LANES)
-            vec_store_as(KILN_BF16, words_in(w, WORDS_Q) + i * pitch, d,
-                         vec_load_n(w->buffer[ROWS_Q] + i * w->head_pitch + d, size - d));
+        words_round(words_in(w, WORDS_Q) + i * row_pitch(w, ATTN_Q), w->buffer[ROWS_Q] + i * w->head_pitch,
+                    w->p->head_size);
 }
 
 static void transpose_rows(const worker *w, const block *b, int index, int from, int to) {
@@ -123,9 +126,16 @@ static void load_tile(const worker *w, const tile *t, int purposes) {
 /* out = the panel's rows of an operand times a tile's strips. */
 static void multiply_rows(const worker *w, const panel *n, int out, int index, int rows, int strips) {
     i64 size = size_of(w, index), pitch = row_pitch(w, index), strip = padded_words(size) * DOT_SIDE;
-    dot_product p = {n->rows, n->columns, .a = words_in(w, rows) + n->row * pitch, .a_row = pitch,
-                     .b = words_in(w, strips) + n->column / DOT_SIDE * strip, .b_word = DOT_SIDE, .b_strip = strip,
-                     .c = w->buffer[out], .c_row = w->key_pitch, .ahead = w->ahead};
+    dot_product p = {n->rows,
+                     n->columns,
+                     .a = words_in(w, rows) + n->row * pitch,
+                     .a_row = pitch,
+                     .b = words_in(w, strips) + n->column / DOT_SIDE * strip,
+                     .b_word = DOT_SIDE,
+                     .b_strip = strip,
+                     .c = w->buffer[out],
+                     .c_row = w->key_pitch,
+                     .ahead = w->ahead};
     dot_run(w->tiling.dots, p, ceil_div(size, 2));
 }
 
@@ -137,20 +147,37 @@ static void find_scores(const worker *w, const panel *n) {
 
 /* rows += WORDS_PANEL times a tile's pairs. */
 static void sum_keys(const worker *w, const panel *n, int rows, i64 pitch, int pairs, i64 size) {
-    dot_product p = {n->rows, size, .a = words_in(w, WORDS_PANEL), .a_row = panel_pitch(w),
-                     .b = words_in(w, pairs) + n->column / 2 * DOT_SIDE, .b_word = DOT_SIDE,
-                     .b_strip = w->tiling.keys / 2 * DOT_SIDE, .c = w->buffer[rows] + n->row * pitch, .c_row = pitch,
-                     .accumulate = true, .ahead = w->ahead};
+    dot_product p = {n->rows,
+                     size,
+                     .a = words_in(w, WORDS_PANEL),
+                     .a_row = panel_pitch(w),
+                     .b = words_in(w, pairs) + n->column / 2 * DOT_SIDE,
+                     .b_word = DOT_SIDE,
+                     .b_strip = w->tiling.keys / 2 * DOT_SIDE,
+                     .c = w->buffer[rows] + n->row * pitch,
+                     .c_row = pitch,
+                     .accumulate = true,
+                     .ahead = w->ahead};
     dot_run(w->tiling.dots, p, padded_words(n->columns));
 }
 
 /* keys += gain times the pairs, transposed, times the rows of an operand that the panel `n` has. */
 static void sum_rows(const worker *w, const panel *n, int keys, int pairs, int index, int transposed, float gain) {
     i64 size = size_of(w, index), run = round_up(size, DOT_SIDE) * DOT_SIDE, pitch = w->key_pitch;
-    dot_product p = {size, n->columns, ceil_div(n->rows, WORD_ROWS), DOT_SIDE,
-                     .a = words_in(w, transposed) + n->row / WORD_ROWS * run, .a_row = DOT_SIDE, .a_step = run,
-                     .b = words_in(w, pairs) + n->row / 2 * pitch, .b_word = pitch, .b_strip = DOT_SIDE,
-                     .b_step = DOT_SIDE * pitch, .c = w->buffer[SUMS_T], .c_row = pitch, .ahead = w->ahead};
+    dot_product p = {size,
+                     n->columns,
+                     ceil_div(n->rows, WORD_ROWS),
+                     DOT_SIDE,
+                     .a = words_in(w, transposed) + n->row / WORD_ROWS * run,
+                     .a_row = DOT_SIDE,
+                     .a_step = run,
+                     .b = words_in(w, pairs) + n->row / 2 * pitch,
+                     .b_word = pitch,
+                     .b_strip = DOT_SIDE,
+                     .b_step = DOT_SIDE * pitch,
+                     .c = w->buffer[SUMS_T],
+                     .c_row = pitch,
+                     .ahead = w->ahead};
     w->tiling.dots->run(&p);
     box sums = {KILN_F32, 2, 0, {{size, 1, pitch}, {n->columns, pitch_of(size), 1}}};
     FN(box_add)(w->buffer[keys], w->buffer[SUMS_T], &sums, gain);
@@ -164,8 +191,6 @@ INLINE vec short_exp2(vec x) {
     vec power = vec_polynomial(fraction, 1, 0.695116758f, 0.227644995f, 0.0770670399f);
     return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, vec_splat(-92), _CMP_NLT_UQ), power, x);
 }
-
-INLINE __m512i round_both(vec first, vec second) { return (__m512i)_mm512_cvtne2ps_pbh(second, first); }
 
 /* With `weighed` the panel already has weights, and they are only rounded. */
 INLINE void weigh_into_words(const worker *w, const panel *n, bool weighed) {
@@ -201,18 +226,13 @@ static void meet_forward(const worker *w, const block *b, const tile *t) {
     }
 }
 
-/* Word i takes lane i of each. */
-INLINE __m512i paired(__m512i both) {
-    const uvec lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return _mm512_permutexvar_epi16((__m512i)(lanes | (lanes + LANES) << 16), both);
-}
-
 /* Rows i and i + 1 of a panel, or with `count` below 2 zeros in their place. */
 INLINE void differentiate_pair(const worker *w, const panel *n, i64 i, i64 count, bool differentiated) {
     const i64 pitch = w->key_pitch, word_pitch = panel_pitch(w), columns = n->columns;
     const float *z = w->buffer[PANEL_P] + i * pitch, *dp = w->buffer[PANEL_DS] + i * pitch, gain = w->score_gain;
     u32 *rows = words_in(w, WORDS_PANEL) + i * word_pitch;
-    u32 *pairs_p = words_in(w, PAIRS_P) + (n->row + i) / 2 * pitch, *pairs_ds = words_in(w, PAIRS_DS) + (n->row + i) / 2 * pitch;
+    u32 *pairs_p = words_in(w, PAIRS_P) + (n->row + i) / 2 * pitch,
+        *pairs_ds = words_in(w, PAIRS_DS) + (n->row + i) / 2 * pitch;
     const block_row r[2] = {rows_of(w)[n->row + i], rows_of(w)[n->row + i + 1]};
     i64 j = 0;
     for (; j < columns; j += LANES) {

@@ -1,7 +1,6 @@
 /* Recurrent networks on a CPU: planning, and the parallel region. cpu.h describes the scheme. */
 #include "ops/rnn/cpu.h"
 
-#include "blocks/cpu/matmul.h"
 #include "blocks/cpu/product.h"
 #include "blocks/cpu/tasks.h"
 #include <math.h>
@@ -27,7 +26,7 @@ static void lay_out_floats(const rnn_problem *p, rnn_cpu_layout *l) {
             forward ? (rnn_cpu_stage){1, p->width, p->hidden} : (rnn_cpu_stage){1, p->hidden, p->width};
     for (int i = 0; i < RNN_CPU_STAGES; i++) {
         rnn_cpu_stage s = l->stage[i];
-        i64 floats = l->split.packs ? s.gates * round_up(s.units, RNN_CPU_LINE) * s.depth : 0;
+        i64 floats = l->split.packs ? s.gates * round_up(s.units, RNN_CPU_LINE) * rnn_packed_depth(l, i) : 0;
         l->packed_at[i] = take(&l->direction_floats, floats, RNN_CPU_LINE);
     }
     l->bias_at = take(&l->direction_floats, 4 * round_up(p->hidden, RNN_CPU_LINE), RNN_CPU_LINE);
@@ -47,15 +46,40 @@ static double share_weights(const rnn_cpu_layout *l) {
     return (double)weights;
 }
 
+static double share_bytes(const rnn_problem *p, const rnn_cpu_layout *l) {
+    return share_weights(l) * type_bytes(l->split.packs && !l->dots ? KILN_F32 : p->type);
+}
+
+matmul rnn_cpu_matmul(const rnn_problem *p, const rnn_cpu_layout *l, const rnn_product *m) {
+    matrix a = {p->type, m->a.data, m->a.row, m->a.column}, b = {p->type, m->b.data, m->b.row, m->b.column};
+    matrix c = {p->type, m->c.data, m->c.row, m->c.column};
+    return (matmul){m->rows, m->columns, m->depth, a, b, c, m->accumulate, l->dots, matmul_side(p->base.device)};
+}
+
+static i64 scratch_floats(const rnn_problem *p, const rnn_cpu_layout *l) {
+    i64 most = 0;
+    for (rnn_product_kind kind = 0; kind < RNN_PRODUCT_KINDS; kind++) {
+        rnn_product form;
+        if (!rnn_product_form(p, kind, &form)) continue;
+        matmul m = rnn_cpu_matmul(p, l, &form);
+        most = max_of(most, matmul_scratch_floats(&m, l->split.threads));
+    }
+    return most;
+}
+
 static rnn_cpu_layout lay_out(const rnn_problem *p, rnn_cpu_split split) {
     rnn_cpu_layout l = {split, .bytes = (i64)rnn_walk_bytes(p)};
+    const dot_unit *dots = dot_unit_of(p->base.device, p->type);
+    if (split.packs && dots && dot_cost(dots) < 1) l.dots = dots;
     if (recurs(p)) lay_out_floats(p, &l);
-    l.streams = 2 * share_weights(&l) * sizeof(float) > (double)p->base.device->cpu.l2_bytes;
+    l.streams = 2 * share_bytes(p, &l) > (double)p->base.device->cpu.l2_bytes;
     const i64 f32 = sizeof(float), unit = WORKSPACE_ALIGNMENT;
     l.starts = take(&l.bytes, p->layout == KILN_RNN_PACKED ? p->steps * (i64)sizeof(i64) : 0, unit);
     l.legs = take(&l.bytes, p->directions * split.runs * split.shares * (i64)sizeof(relay_leg), unit);
     l.directions = take(&l.bytes, p->directions * l.direction_floats * f32, unit);
     l.states = take(&l.bytes, p->directions * p->batch * l.state_floats * f32, unit);
+    l.scratch = l.directions;
+    l.bytes = max_of(l.bytes, l.scratch + scratch_floats(p, &l) * f32);
     return l;
 }
 
@@ -70,8 +94,9 @@ static double step_seconds(const rnn_problem *p, const rnn_cpu_layout *l) {
     double sequences = (double)ceil_div(p->batch, l->split.runs), weights = share_weights(l), seconds = 0;
     for (int i = 0; l->split.shares > 1 && i <= p->projects; i++)
         seconds += MEETING + sequences * (double)l->stage[i].depth * sizeof(float) / FAR_RATE;
-    double bytes = weights * type_bytes(l->split.packs ? KILN_F32 : p->type);
+    double bytes = share_bytes(p, l);
     double multiplying = 2 * sequences * weights / ISA_PICK(device, product_kernel)->flops;
+    if (l->dots) multiplying *= dot_cost(l->dots) * ceil(sequences / l->dots->rows) * l->dots->rows / sequences;
     seconds += l->split.packs ? fmax(multiplying, bytes / NEAR_RATE) : multiplying / 2 + sequences * bytes / NEAR_RATE;
     return seconds + fmax(bytes - 0.7 * (double)device->cpu.l2_bytes, 0) / FAR_RATE;
 }
@@ -100,7 +125,8 @@ static i64 count_runs(const rnn_problem *p, i64 crews) {
 
 static void propose(const problem *base, proposals *out) {
     const rnn_problem *p = as_rnn(base);
-    int threads = (int)fmin(fmax(base->flops / FLOPS_FOR_A_THREAD, 1), base->threads);
+    /* For a team of any other size OpenMP would end some threads, and start them again for the next call. */
+    int threads = base->flops < FLOPS_FOR_A_THREAD * (1.5 + base->threads / 4.0) ? 1 : base->threads;
     i64 most_shares = recurs(p) ? min_of(threads, ceil_div(max_of(p->hidden, p->width), RNN_CPU_LINE)) : 1;
     for (int shares = 1; shares <= most_shares; shares++) {
         bool power_of_two = !(shares & (shares - 1));
@@ -124,7 +150,10 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     rnn_job job = {
         ISA_PICK(p->base.device, rnn_cpu_engine), plan, c, {p->steps, p->batch, c->data[RNN_LENGTHS], starts}};
 #pragma omp parallel num_threads(threads_up_to(l->split.threads))
-    (void)rnn_walk(&job); /* no piece can fail */
+    {
+        (void)rnn_walk(&job); /* no piece can fail */
+        if (l->dots) l->dots->rest();
+    }
     return KILN_OK;
 }
 

@@ -7,7 +7,7 @@
  * steps on one crew of threads. The crew's members share the units, and so the weights, and meet after every step. */
 #pragma once
 
-#include "blocks/cpu/isa.h"
+#include "blocks/cpu/matmul.h"
 #include "blocks/cpu/relay.h"
 #include "ops/rnn/walk.h"
 
@@ -33,7 +33,8 @@ enum { RNN_CPU_RECURRENT, RNN_CPU_PROJECTION, RNN_CPU_STAGES };
 typedef struct {
     rnn_cpu_split split;
     rnn_cpu_stage stage[RNN_CPU_STAGES]; /* one that the pass lacks has no units */
-    bool streams;                        /* a share of the weights is too large to stay in a core's cache */
+    const dot_unit *dots; /* multiplies in bf16, and packed matrices then hold words; NULL means in f32 */
+    bool streams;         /* a share of the weights is too large to stay in a core's cache */
 
     /* Offsets in floats within what a direction has: its packed matrices, and the biases of four sums. */
     i64 packed_at[RNN_CPU_STAGES], bias_at, direction_floats;
@@ -46,7 +47,17 @@ typedef struct {
 
     /* Offsets in bytes within the workspace. */
     i64 starts, legs, directions, states, bytes;
+    i64 scratch; /* of the large products, which lies over the directions and the states */
 } rnn_cpu_layout;
+
+/* The floats that a column of a packed matrix takes. */
+static inline i64 rnn_packed_depth(const rnn_cpu_layout *l, int stage) {
+    i64 depth = l->stage[stage].depth;
+    return l->dots ? round_up(ceil_div(depth, 2), DOT_SIDE) : depth;
+}
+
+/* Still without its scratch. */
+matmul rnn_cpu_matmul(const rnn_problem *p, const rnn_cpu_layout *l, const rnn_product *m);
 
 ISA_DECLARE(const rnn_engine, rnn_cpu_engine);
 

@@ -13,9 +13,9 @@ void FN(rnn_pad)(u32 type, const rnn_view *view, i64 at, i64 count) {
 }
 
 static kiln_status multiply(const rnn_job *job, const rnn_product *m) {
-    u32 type = type_of(job);
-    matrix a = {type, m->a.data, m->a.row, m->a.column}, b = {type, m->b.data, m->b.row, m->b.column};
-    matmul whole = {m->rows, m->columns, m->depth, a, b, {type, m->c.data, m->c.row, m->c.column}, m->accumulate};
+    const rnn_cpu_layout *layout = job->plan->state;
+    matmul whole = rnn_cpu_matmul(as_rnn(job->plan->problem), layout, m);
+    whole.scratch = (float *)(job->call->workspace + layout->scratch);
     FN(matmul_together)(&whole);
     return KILN_OK;
 }

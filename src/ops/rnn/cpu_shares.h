@@ -1,0 +1,70 @@
+/* One layer's recurrence on a CPU: where its states and packed matrices lie, and how threads share the units. */
+#pragma once
+
+#include "blocks/cpu/product.h"
+#include "ops/rnn/cpu.h"
+
+enum { GROUP_COLUMNS = 512, SUMS_PITCH = GROUP_COLUMNS + RNN_CPU_LINE, PANEL = PRODUCT_PANEL, MOST_TERMS = 512 };
+
+typedef struct {
+    const rnn_problem *p;
+    const rnn_cpu_layout *layout;
+    const rnn_layer *l;
+    bool forward;
+    float *directions, *states;
+    relay_leg *legs;
+} context;
+
+static inline float *direction_of(const context *c, i64 d) { return c->directions + d * c->layout->direction_floats; }
+static inline float *state_of(const context *c, i64 d, i64 b) {
+    return c->states + (d * c->p->batch + b) * c->layout->state_floats;
+}
+static inline i64 length_of(const context *c, i64 b) {
+    return c->l->time.lengths ? c->l->time.lengths[b] : c->p->steps;
+}
+
+/* ---- Groups of units ---- */
+
+/* Its columns are the units of gate 0, those of gate 1, and so on. They are packed as panels of (depth, PANEL), or for
+ * a dot unit as strips of (words, DOT_SIDE). */
+typedef struct {
+    i64 first, units; /* whole cache lines, so the last group may reach past the stage's units */
+} group;
+
+typedef struct {
+    i64 first, groups;
+    i64 lines, longer; /* that each group has; the first so many have one more */
+} share;
+
+static inline share share_of(const context *c, int stage, i64 index) {
+    rnn_cpu_stage s = c->layout->stage[stage];
+    i64 lines = ceil_div(s.units, RNN_CPU_LINE), shares = c->layout->split.shares;
+    i64 first = lines * index / shares, count = lines * (index + 1) / shares - first;
+    i64 groups = ceil_div(count, GROUP_COLUMNS / RNN_CPU_LINE / s.gates);
+    return groups ? (share){first, groups, count / groups, count % groups} : (share){0};
+}
+
+static inline group group_of(share s, i64 index) {
+    i64 first = s.first + index * s.lines + min_of(index, s.longer);
+    return (group){first * RNN_CPU_LINE, (s.lines + (index < s.longer)) * RNN_CPU_LINE};
+}
+
+static inline const void *weights_of(const context *c, int stage, i64 d) {
+    return stage == RNN_CPU_RECURRENT ? c->l->weights[d].recurrent : c->l->weights[d].projection;
+}
+
+/* The first of a gate's rows in the weights. */
+static inline i64 gate_row(const context *c, int stage, i64 gate) {
+    return c->layout->stage[stage].gates > 1 ? c->l->gate_at[gate] : 0;
+}
+
+static inline float *packed_of(const context *c, int stage, i64 d, group g) {
+    rnn_cpu_stage s = c->layout->stage[stage];
+    return direction_of(c, d) + c->layout->packed_at[stage] + g.first * s.gates * rnn_packed_depth(c->layout, stage);
+}
+
+/* ---- Around the steps. All threads call these. ---- */
+
+/* Packs the matrices and takes in the states. */
+void FN(rnn_cpu_start)(const context *c);
+void FN(rnn_cpu_give_states)(const context *c);
