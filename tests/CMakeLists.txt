@@ -69,7 +69,15 @@ add_simulated_sweeps(gqa_softmax 3 0 2 1000)
 add_simulated_sweeps(merge 2 0 1 1000)
 add_simulated_sweeps(rnn 5 0 4 1000)
 set_tests_properties(test_attention_gpu test_rnn_gpu PROPERTIES LABELS kernels)
-set_tests_properties(test_conv_gpu test_targets PROPERTIES LABELS kernels)
+set_tests_properties(test_conv_gpu PROPERTIES LABELS kernels)
+
+add_executable(targets targets.c)
+target_link_libraries(targets PRIVATE test_support)
+foreach(target sm:75 sm:80 sm:89 sm:90 sm:120 gfx:90a gfx:942 gfx:1030 gfx:1100 gfx:1201)
+    add_test(NAME target_${target} COMMAND targets ${target})
+    set_tests_properties(target_${target} PROPERTIES LABELS kernels SKIP_RETURN_CODE 77
+                         ENVIRONMENT "KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;OMP_NUM_THREADS=1")
+endforeach()
 
 # faulty_kiln is the command with solvers that are wrong on purpose.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.c)

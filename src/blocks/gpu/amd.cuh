@@ -40,6 +40,9 @@ typedef VECTOR(u32, 4) u32x4;
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define UNROLL_BY_4 _Pragma("unroll 4")
+/* Keeps the work on a number in its place among memory accesses. Left alone, the compiler moves all the loads of an
+ * unrolled loop ahead of all its arithmetic, and spills what they bring. */
+#define FINISH_HERE(number) asm volatile("" : "+v"(number)::"memory")
 
 DEVICE int thread_id() { return __builtin_amdgcn_workitem_id_x(); }
 DEVICE int block_id() { return __builtin_amdgcn_workgroup_id_x(); }

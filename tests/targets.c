@@ -1,0 +1,170 @@
+/* Holds kernels to a GPU that is not here: they compile, spill nothing, fit its shared memory and use its matrix unit.
+ *
+ *     targets TARGET                                    a few kernels of every solver, and the fit of many more
+ *     targets TARGET FAMILY|all PROBLEMS [SEED [MOST]]  the MOST best candidates of random problems (default: 1)
+ *     targets TARGET layers PATTERN TYPE [MOST]         likewise for those layers of support/sizes.c */
+#include "core/number.h"
+#include "support/inspector.h"
+#include "support/sizes.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SKIPPED = 77, MOST_DRAWS = 500, LAYER_SIZE = 97 /* images of 56 x 56, or 292 keys */, FIT_PROBLEMS = 25 };
+
+typedef struct {
+    const char *name;
+    const char *f16, *bf16, *i8, *f32; /* the instruction for products of each type; NULL where it is plain FMA */
+} target;
+
+static const target targets[] = {
+    {"sm:75"},
+    {"sm:80", "HMMA.16816.F32 ", "HMMA.16816.F32.BF16", "IMMA.16832", "HMMA.1688.F32.TF32"},
+    {"sm:89", "HMMA.16816.F32 ", "HMMA.16816.F32.BF16", "IMMA.16832", "HMMA.1688.F32.TF32"},
+    {"sm:90", "HGMMA.64x", "HGMMA.64x", "IMMA.16832", "HMMA.1688.F32.TF32"},
+    {"sm:120", "HMMA.16816.F32 ", "HMMA.16816.F32.BF16", "IMMA.16832", "HMMA.1688.F32.TF32"},
+    {"gfx:90a", "v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x16bf16_1k", "v_mfma_i32_16x16x16i8",
+     "v_mfma_f32_16x16x4f32"},
+    {"gfx:942", "v_mfma_f32_16x16x16_f16", "v_mfma_f32_16x16x16_bf16", "v_mfma_i32_16x16x32_i8",
+     "v_mfma_f32_16x16x4_f32"},
+    {"gfx:1030"},
+    {"gfx:1100", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16", "v_wmma_i32_16x16x16_iu8"},
+    {"gfx:1201", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16", "v_wmma_i32_16x16x16_iu8"},
+};
+
+static int passed, failed;
+static bool reached[256]; /* by a solver's place in the list */
+
+static void note(const char *what, const problem *p, kiln_status status) {
+    ++*(status ? &failed : &passed);
+    if (!status) return;
+    text name = {0};
+    printf("FAILED %s: %s\n", what, kiln_last_error());
+    if (p) problem_describe(p, &name);
+    if (name.chars) printf("    %s\n", name.chars);
+    text_free(&name);
+    fflush(stdout);
+}
+
+/* Launches touch no memory, so one trial with no workspace serves them all. */
+static void check(const problem *p, const candidate *candidates, int count, const char *instruction) {
+    trial t;
+    kiln_status status = trial_open(&t, p, NULL, 0, 0, false);
+    if (status) note("making up data", p, status);
+    for (const candidate *c = candidates; !status && c < candidates + count; c++) {
+        note(c->choice.text, p, inspector_check(&t, c, instruction));
+        for (int i = 0; solvers[i]; i++) reached[i] |= solvers[i] == c->solver;
+    }
+    trial_close(&t);
+}
+
+/* Frees the problem. Only `choice`, if it is not NULL, may decline it. */
+static void check_best(problem *p, const char *choice, int most, const char *instruction) {
+    candidate_list list = {0};
+    kiln_status status = problem_is_empty(p) ? KILN_OK : candidates_propose(p, choice, &list);
+    if (status && !choice) note("planning", p, status);
+    if (!status && list.count) check(p, list.items, (int)min_of(list.count, most), instruction);
+    free(list.items);
+    free(p);
+}
+
+static void check_sample(kiln_device *device, const family *f, u64 seed, const char *choice, int most) {
+    problem *p;
+    kiln_status status = problem_sample(device, f, seed, &p);
+    if (status) note("drawing a problem", NULL, status);
+    else check_best(p, choice, most, NULL);
+}
+
+static void check_samples(kiln_device *device, const char *name, u64 problems, u64 seed, int most) {
+    for (const family *const *f = families; *f; f++)
+        for (u64 i = 0; i < problems && (!strcmp(name, "all") || !strcmp(name, (*f)->name)); i++)
+            check_sample(device, *f, seed + i, NULL, most);
+}
+
+static void check_description(kiln_device *device, const void *description, int most, const char *instruction) {
+    problem *p;
+    kiln_status status = problem_create(device, description, &(kiln_plan_options){0}, &p);
+    if (status) note("describing a layer", NULL, status);
+    else check_best(p, NULL, most, instruction);
+}
+
+static void check_layers(kiln_device *device, const char *pattern, u32 type, int most) {
+    for (const sized_layer *l = sized_layers; l->name; l++)
+        for (int pass = 0; pass < l->passes && !fnmatch(pattern, l->name, 0); pass++) {
+            sized_problem description = l->describe(l, type, pass, LAYER_SIZE);
+            check_description(device, &description, most, NULL);
+        }
+}
+
+static void check_pass(kiln_device *device, const char *name, u32 type, int pass, const char *instruction) {
+    const sized_layer *l = sized_layers;
+    while (l->name && strcmp(l->name, name) != 0) l++;
+    if (!l->name) {
+        note(name, NULL, bad_argument("there is no such layer"));
+        return;
+    }
+    sized_problem description = l->describe(l, type == KILN_I8 ? KILN_F16 : type, pass, LAYER_SIZE);
+    if (type == KILN_I8) description.conv.x.type = description.conv.w.type = type, description.conv.y.type = KILN_I32;
+    check_description(device, &description, 1, instruction);
+}
+
+/* What is chosen for layers of real sizes, with each type once, and then a random problem for each solver left. */
+static void check_every_solver(kiln_device *device, const target *t) {
+    bool hopper = device->gpu.capability == 90; /* it has all that any solver needs */
+    check_pass(device, "conv dense strided last", KILN_F16, 0, t->f16);
+    check_pass(device, "conv dense 1x1 last", KILN_I8, 0, t->i8);
+    check_pass(device, "attention causal", KILN_BF16, 0, t->bf16);
+    check_pass(device, "attention full", KILN_F16, 1, t->f16);
+    check_pass(device, "lstm large", KILN_F32, 0, t->f32);
+    u64 seed = 1000 * (u64)(t - targets); /* each target gets other problems */
+    for (int i = 0; solvers[i]; i++) {
+        if (solvers[i]->kind != DEVICE_GPU) continue;
+        for (int draw = 0; draw < MOST_DRAWS && !reached[i]; draw++)
+            check_sample(device, solvers[i]->family, seed + (u64)draw, solvers[i]->name, 1);
+        if (hopper && !reached[i]) note(solvers[i]->name, NULL, failure(KILN_UNSUPPORTED, "it took no problem"));
+    }
+}
+
+/* Without compiling, every candidate can be launched. */
+static void check_fit(const char *name) {
+    kiln_device *device;
+    kiln_status status = inspector_open(name, false, &device);
+    note("opening", NULL, status);
+    if (status) return;
+    check_samples(device, "all", FIT_PROBLEMS, 0, INT_MAX);
+    check_layers(device, "*", KILN_F16, INT_MAX);
+    kiln_device_close(device);
+}
+
+static u32 type_named(const char *name) {
+    u32 type = KILN_BF16;
+    while (type && strcmp(name, kiln_type_name(type)) != 0) type--;
+    return type;
+}
+
+static int number_at(int argc, char **argv, int at, int otherwise) {
+    return at < argc ? (int)strtol(argv[at], NULL, 10) : otherwise;
+}
+
+int main(int argc, char **argv) {
+    const target *t = targets;
+    while (argc > 1 && t < targets + COUNT(targets) && strcmp(t->name, argv[1]) != 0) t++;
+    bool layers = argc > 2 && !strcmp(argv[2], "layers");
+    if (argc == 2 ? t == targets + COUNT(targets) : argc < 4 + layers)
+        return fputs("usage: see the top of tests/targets.c\n", stderr), 2;
+    kiln_device *device;
+    kiln_status status = inspector_open(argv[1], true, &device);
+    if (status) return puts(kiln_last_error()), status == KILN_NO_DEVICE ? SKIPPED : 1;
+
+    int most = number_at(argc, argv, 5, 1);
+    if (argc == 2) check_every_solver(device, t);
+    else if (layers) check_layers(device, argv[3], type_named(argv[4]), most);
+    else check_samples(device, argv[2], (u64)number_at(argc, argv, 3, 0), (u64)number_at(argc, argv, 4, 0), most);
+    kiln_device_close(device);
+    if (argc == 2) check_fit(argv[1]);
+    printf("%d passed, %d failed\n", passed, failed);
+    return failed || !passed;
+}
