@@ -43,6 +43,16 @@ static void prepend(const char *variable, const char *folder, const char *file) 
     free(value);
 }
 
+/* On an AMD GPU the program keeps the real HIP runtime, which its own kernels need. */
+static bool runs_on_amd(void) {
+    const char *named = getenv("KILN_DEVICE");
+    if (named && *named) return !strncmp(named, "hip", 3);
+    kiln_device *device;
+    bool found = !kiln_device_open("hip", &device);
+    kiln_device_close(device);
+    return found;
+}
+
 int run_main(int argc, char **argv) {
     settings s = {0};
     struct argp parser = {options, parse, "[--] PROGRAM [ARGUMENT...]",
@@ -57,16 +67,15 @@ int run_main(int argc, char **argv) {
     Dl_info library;
     char path[PATH_MAX] = ".", folder[PATH_MAX + 16];
     bool found = dladdr(kiln_version(), &library) && realpath(library.dli_fname, path);
-    snprintf(folder, sizeof folder, "%s/kiln/compat", dirname(path));
+    bool amd = runs_on_amd();
+    snprintf(folder, sizeof folder, "%s/kiln/%s", dirname(path), amd ? "rocm" : "compat");
     if (!found || access(folder, X_OK)) {
         fprintf(stderr, "kiln: the stand-ins are not in %s: %s\n", folder, strerror(errno));
         return EXIT_FAILURE;
     }
     prepend("LD_LIBRARY_PATH", folder, "");
-    if (s.preload) {
-        prepend("LD_PRELOAD", folder, "/libamdhip64.so.6");
-        prepend("LD_PRELOAD", folder, "/libMIOpen.so.1");
-    }
+    if (s.preload && !amd) prepend("LD_PRELOAD", folder, "/libamdhip64.so.6");
+    if (s.preload) prepend("LD_PRELOAD", folder, "/libMIOpen.so.1");
     execvp(s.program[0], s.program);
     int error = errno;
     fprintf(stderr, "kiln: cannot start %s: %s\n", s.program[0], strerror(error));

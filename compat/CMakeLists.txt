@@ -32,5 +32,12 @@ foreach(major 5 7)
     install(FILES ${built}/libamdhip64.so.${major} DESTINATION ${installed})
 endforeach()
 
+# On a machine with ROCm only MIOpen is replaced, so a second folder has that alone.
+file(MAKE_DIRECTORY ${built}/../rocm)
+foreach(name libMIOpen.so libMIOpen.so.1)
+    file(CREATE_LINK ../compat/libMIOpen.so.1 ${built}/../rocm/${name} SYMBOLIC)
+    install(FILES ${built}/../rocm/${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln/rocm)
+endforeach()
+
 add_executable(miopen_call EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/miopen_call.c)
 target_link_libraries(miopen_call PRIVATE MIOpen kiln m)

@@ -79,6 +79,12 @@ foreach(target sm:75 sm:80 sm:89 sm:90 sm:120 gfx:90a gfx:942 gfx:1030 gfx:1100 
                          ENVIRONMENT "KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;OMP_NUM_THREADS=1")
 endforeach()
 
+foreach(vendor cuda hip)
+    add_test(NAME headers_${vendor} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/headers/check.sh ${vendor}.cpp)
+    set_tests_properties(headers_${vendor} PROPERTIES LABELS kernels SKIP_RETURN_CODE 77)
+endforeach()
+add_subdirectory(rocm)
+
 # faulty_kiln is the command with solvers that are wrong on purpose.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/*.c)
 add_executable(faulty_kiln faulty_kiln.c ${cli_sources})

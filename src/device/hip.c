@@ -49,6 +49,12 @@ kiln_status hip_leave(int code, const char *function) {
     return code ? checked(code, function) : restored;
 }
 
+void hip_released(const kiln_device *device, int code) {
+    if (!code) return;
+    hip.hipGetLastError();
+    log_line("%s did not release an object: %s (HIP error %d)", device->name, error_string(code), code);
+}
+
 /* ---- Opening ---- */
 
 static void load_runtime(void) {
@@ -125,7 +131,7 @@ static kiln_status hip_alloc(kiln_device *device, size_t bytes, void **memory) {
     return status ? failure(status, "%s gave no %zu bytes: %s", device->name, bytes, kiln_last_error()) : KILN_OK;
 }
 
-static void hip_free(kiln_device *device, void *memory) { (void)HIP(hipFree, memory); }
+static void hip_free(kiln_device *device, void *memory) { hip_released(device, hip.hipFree(memory)); }
 
 static kiln_status hip_copy(kiln_device *device, void *to, const void *from, size_t bytes, void *stream) {
     return HIP(hipMemcpyAsync, to, from, bytes, HIP_COPY_ANY_WAY, stream);
@@ -170,7 +176,7 @@ static kiln_status hip_time(kiln_device *device, timed_work work, void *context,
 /* ---- Kernels ---- */
 
 static void release(kiln_device *device, module *m) {
-    if (m->handle) (void)HIP(hipModuleUnload, m->handle);
+    if (m->handle) hip_released(device, hip.hipModuleUnload(m->handle));
     text_free(&m->code);
     free(m);
 }

@@ -17,7 +17,7 @@ static kiln_status host_alloc(kiln_device *device, size_t bytes, void **memory) 
     return HIP(hipHostMalloc, memory, bytes, HIP_HOST_PORTABLE | HIP_HOST_MAPPED);
 }
 
-static void host_free(kiln_device *device, void *memory) { (void)HIP(hipHostFree, memory); }
+static void host_free(kiln_device *device, void *memory) { hip_released(device, hip.hipHostFree(memory)); }
 
 static kiln_status fill(kiln_device *device, void *to, u8 value, size_t bytes, void *stream) {
     return HIP(hipMemsetAsync, to, value, bytes, stream);
@@ -37,7 +37,7 @@ static kiln_status stream_create(kiln_device *device, u32 flags, i32 priority, v
                priority);
 }
 
-static void stream_destroy(kiln_device *device, void *stream) { (void)HIP(hipStreamDestroy, stream); }
+static void stream_destroy(kiln_device *device, void *stream) { hip_released(device, hip.hipStreamDestroy(stream)); }
 
 static kiln_status stream_query(kiln_device *device, void *stream, int *finished) {
     TRY(hip_enter(device));
@@ -55,7 +55,7 @@ static kiln_status stream_call(kiln_device *device, void *stream, void (*functio
 /* ---- Events ---- */
 
 static kiln_status event_create(kiln_device *device, void **event) { return HIP(hipEventCreate, event); }
-static void event_destroy(kiln_device *device, void *event) { (void)HIP(hipEventDestroy, event); }
+static void event_destroy(kiln_device *device, void *event) { hip_released(device, hip.hipEventDestroy(event)); }
 static kiln_status event_synchronize(kiln_device *device, void *event) { return HIP(hipEventSynchronize, event); }
 
 static kiln_status event_record(kiln_device *device, void *event, void *stream) {

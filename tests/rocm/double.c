@@ -45,7 +45,8 @@ static int due_error(void) { return state.countdown > 0 && !--state.countdown ? 
 
 static int create(kind k, size_t bytes, void **handle) {
     NEED(handle && bytes, INVALID_VALUE);
-    void *start = mmap(NULL, bytes, k == PINNED ? PROT_READ | PROT_WRITE : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *start =
+        mmap(NULL, bytes, k == PINNED ? PROT_READ | PROT_WRITE : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     object *o = start == MAP_FAILED ? NULL : malloc(sizeof *o);
     if (!o) return last_error = HIP_OUT_OF_MEMORY;
     pthread_mutex_lock(&lock);
@@ -101,7 +102,9 @@ static kiln_device *simulator(void) {
 
 /* ---- Devices ---- */
 
-EXPORTED const char *hipGetErrorString(int code) { return code == HIP_OUT_OF_MEMORY ? "out of memory" : "it went wrong"; }
+EXPORTED const char *hipGetErrorString(int code) {
+    return code == HIP_OUT_OF_MEMORY ? "out of memory" : "it went wrong";
+}
 int hipRuntimeGetVersion(int *version) { return *version = 60412345, 0; }
 
 int hipGetLastError(void) {
@@ -128,14 +131,17 @@ int hipSetDevice(int index) {
 int hipGetDevicePropertiesR0600(hip_properties *p, int index) {
     NEED(index < state.gpu_count, INVALID_DEVICE);
     const double_gpu *gpu = &state.gpus[index];
-    *p = (hip_properties){.memory_bytes = 1 << 30, .shared_bytes = 64 << 10, .wave = gpu->wave, .clock_khz = 25000, .units = 8};
+    *p = (hip_properties){
+        .memory_bytes = 1 << 30, .shared_bytes = 64 << 10, .wave = gpu->wave, .clock_khz = 25000, .units = 8};
     snprintf(p->name, sizeof p->name, "%s", gpu->name);
     snprintf(p->architecture, sizeof p->architecture, "%s", gpu->architecture);
     return 0;
 }
 
 int hipDeviceSynchronize(void) { return last_error = due_error(); }
-int hipDeviceGetStreamPriorityRange(int *least, int *greatest) { return *least = 1, *greatest = -1, hipDeviceSynchronize(); }
+int hipDeviceGetStreamPriorityRange(int *least, int *greatest) {
+    return *least = 1, *greatest = -1, hipDeviceSynchronize();
+}
 int hipMemGetInfo(size_t *left, size_t *total) { return *left = 1 << 29, *total = 1 << 30, hipDeviceSynchronize(); }
 
 /* ---- Memory ---- */
@@ -154,7 +160,8 @@ int hipHostFree(void *memory) { return destroy(PINNED, memory); }
 int hipMemcpyAsync(void *to, const void *from, size_t bytes, int direction, void *stream) {
     int index = -1;
     int error = hipGetDevice(&index); /* AMD's runtime also calls itself by name, which another library can catch */
-    NEED(!error && index == current && direction == HIP_COPY_ANY_WAY && is_stream(stream), error ? error : INVALID_VALUE);
+    NEED(!error && index == current && direction == HIP_COPY_ANY_WAY && is_stream(stream),
+         error ? error : INVALID_VALUE);
     set_working(true), memmove(to, from, bytes), set_working(false);
     return 0;
 }
@@ -256,8 +263,9 @@ EXPORTED int hiprtcCreateProgram(void **program, const char *source) {
     last_error = earlier;
     const char *prelude = embedded_text("blocks/gpu/amd.cuh"), *at = strstr(source, prelude);
     if (error || !at) return error;
-    text_printf(&find(PROGRAM, *program)->source, "%.*s%s\n%s\n%s", (int)(at - source), source, simulator()->gpu.prelude,
-                state.miswired ? "#define mma_16x16(c, a, b, type) mma_16x16(c, b, a, type)" : "", at + strlen(prelude));
+    text_printf(
+        &find(PROGRAM, *program)->source, "%.*s%s\n%s\n%s", (int)(at - source), source, simulator()->gpu.prelude,
+        state.miswired ? "#define mma_16x16(c, a, b, type) mma_16x16(c, b, a, type)" : "", at + strlen(prelude));
     return 0;
 }
 
@@ -271,7 +279,9 @@ EXPORTED int hiprtcCompileProgram(void *program, int count, const char **options
 static const char *log_of(void *program) { return find(PROGRAM, program)->binary.length ? "" : "error: not today"; }
 
 EXPORTED int hiprtcDestroyProgram(void **program) { return destroy(PROGRAM, *program); }
-EXPORTED int hiprtcGetProgramLogSize(void *program, size_t *size) { return *size = strlen(log_of(program)), due_error(); }
+EXPORTED int hiprtcGetProgramLogSize(void *program, size_t *size) {
+    return *size = strlen(log_of(program)), due_error();
+}
 EXPORTED int hiprtcGetProgramLog(void *program, char *log) {
     return memcpy(log, log_of(program), strlen(log_of(program))), 0; /* NOLINT(bugprone-not-null-terminated-result) */
 }

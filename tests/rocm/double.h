@@ -12,12 +12,12 @@ typedef struct {
 typedef struct {
     int gpu_count;
     double_gpu gpus[2];
-    int countdown, error;      /* the call that takes it from 1 to 0 gives `error`. Calls that release never do. */
-    bool busy;                 /* streams and events say that they are not ready */
-    bool miswired;             /* the matrix unit of what is compiled from now on gives its results transposed */
-    bool lacks_matrix_unit;    /* and such code does not compile */
-    int objects;               /* alive: memory, streams, events, modules and programs */
-    int launches, launch_gpu;  /* the count, and where the last one ran */
+    int countdown, error;     /* the call that takes it from 1 to 0 gives `error`. Calls that release never do. */
+    bool busy;                /* streams and events say that they are not ready */
+    bool miswired;            /* the matrix unit of what is compiled from now on gives its results transposed */
+    bool lacks_matrix_unit;   /* and such code does not compile */
+    int objects;              /* alive: memory, streams, events, modules and programs */
+    int launches, launch_gpu; /* the count, and where the last one ran */
     void *launch_stream;
 } double_state;
 

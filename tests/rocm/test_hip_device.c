@@ -148,7 +148,9 @@ static kiln_status acquire(holdings *h) {
     kiln_device_state state = {.size = sizeof state};
     kiln_status s = kiln_device_open("hip:1", &h->device);
     if (!s) s = kiln_device_query(h->device, &state);
-    if (!s) assert_true(state.count == 2 && state.wave == 32 && state.greatest_priority == -1 && state.free_bytes == 1 << 29);
+    if (!s)
+        assert_true(state.count == 2 && state.wave == 32 && state.greatest_priority == -1 &&
+                    state.free_bytes == 1 << 29);
     if (!s) s = kiln_plan_create(h->device, &relu, NULL, &h->plan);
     if (!s) s = kiln_alloc(h->device, LENGTH * sizeof(float), &h->memory);
     if (!s) s = kiln_host_alloc(h->device, LENGTH * sizeof(float), &h->pinned);

@@ -33,7 +33,8 @@ static void info_and_selftest_report_the_gpu(void **state) {
 
 static void the_stand_in_is_never_taken_for_rocm(void **state) {
     (void)state;
-    assert_shell(ON_DOUBLE "LD_PRELOAD=" STAND_INS "/libamdhip64.so.6 timeout 60 kiln selftest -d hip:1 -f bias -n 1 -s 1 -c 1",
+    assert_shell(ON_DOUBLE "LD_PRELOAD=" STAND_INS
+                           "/libamdhip64.so.6 timeout 60 kiln selftest -d hip:1 -f bias -n 1 -s 1 -c 1",
                  0, "Double RX");
     if (strstr(shell("kiln info")->output, "HIP runtime")) skip(); /* this machine has ROCm */
     assert_shell("LD_LIBRARY_PATH=" STAND_INS " kiln info", 0, "hip:0       not usable: ROCm is not installed");
@@ -60,15 +61,16 @@ static void the_real_runtime_without_a_gpu_says_so(void **state) {
     need_real_rocm();
     if (!access("/dev/kfd", F_OK)) skip();
     assert_shell(ON_REAL "kiln info", 0, " is installed, but finds no AMD GPU");
-    assert_shell(ON_REAL "LD_PRELOAD=" STAND_INS "/libamdhip64.so.6 kiln info", 0, " is installed, but finds no AMD GPU");
+    assert_shell(ON_REAL "LD_PRELOAD=" STAND_INS "/libamdhip64.so.6 kiln info", 0,
+                 " is installed, but finds no AMD GPU");
 }
 
 static void compile_needs_no_gpu(void **state) {
     (void)state;
     assert_shell("kiln compile --target gfx9 -", 2, "such as sm_90 or gfx942");
     need_real_rocm();
-    assert_shell("echo MIOpenDriver activ -n 2 -c 8 -H 6 -W 5 -m 3 --forw 1 >log; kiln compile -b -t gfx942:xnack- log", 0,
-                 "Compiled 1 of 1 problems");
+    assert_shell("echo MIOpenDriver activ -n 2 -c 8 -H 6 -W 5 -m 3 --forw 1 >log; kiln compile -b -t gfx942:xnack- log",
+                 0, "Compiled 1 of 1 problems");
     assert_shell("kiln cache", 0, "kernels  5 files"); /* four of them check the matrix unit */
     assert_shell("kiln compile --target gfx9999 log", 1, "does not know gfx9999");
 }

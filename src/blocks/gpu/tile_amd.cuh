@@ -5,10 +5,11 @@
 
 #define FRAG_K (32 / elem_bytes)
 /* The lanes of a row each hold a stretch of it, but on gfx11 each holds it all. */
+#define STRETCH_WORDS (8 / ROW_LANES)
 #if UNIT_WMMA_GFX11
 #define FRAG_WORDS 8
 #else
-#define FRAG_WORDS (8 / ROW_LANES)
+#define FRAG_WORDS STRETCH_WORDS
 #endif
 
 struct frag_a {
@@ -16,22 +17,46 @@ struct frag_a {
 };
 typedef frag_a frag_b;
 
-/* This lane's stretch of row `first + row`. */
-DEVICE frag_a load_stretch(const elem *tile, int cols, int first, int row, int k, bool transposed) {
-    const int each = 4 / elem_bytes, start = row_lane() * FRAG_WORDS % 8 * each;
-    frag_a f = {};
-    if (transposed) {
-        UNROLL
-        for (int i = 0; i < FRAG_WORDS * each; i++) {
-            u32 bits;
-            load_words(&bits, tile_at(tile, cols, start + i, first + row, k), elem_bytes);
-            f.r[i / each] |= bits << i % each * 8 * elem_bytes;
-        }
-    } else {
-        UNROLL
-        for (int i = 0; i < FRAG_WORDS; i += 4)
-            load_words(f.r + i, tile_at(tile, cols, row, k + start + i * each, first), 4 * MIN(FRAG_WORDS, 4));
+/* From the stretches that the lanes of a row have made, each its own. */
+DEVICE frag_a from_stretches(const u32 *mine) {
+    frag_a f;
+    UNROLL
+    for (int i = 0; i < STRETCH_WORDS; i++) {
+#if UNIT_WMMA_GFX11
+        u32 theirs = wave_read_xor(mine[i], 16);
+        f.r[i] = row_lane() ? theirs : mine[i], f.r[STRETCH_WORDS + i] = row_lane() ? mine[i] : theirs;
+#else
+        f.r[i] = mine[i];
+#endif
     }
+    return f;
+}
+
+/* Each number has an address of its own. They are worked out anew each time, and packed at once: kept, either would
+ * take more registers than the sums. */
+DEVICE frag_a load_across(const elem *tile, int cols, int col, int k) {
+    const int each = 4 / elem_bytes;
+    u32 words[STRETCH_WORDS] = {};
+    FINISH_HERE(col);
+    UNROLL
+    for (int i = 0; i < STRETCH_WORDS * each; i++) {
+        u32 bits;
+        load_words(&bits, tile_at(tile, cols, row_lane() * STRETCH_WORDS * each + i, col, k), elem_bytes);
+        words[i / each] |= bits << i % each * 8 * elem_bytes;
+    }
+    UNROLL
+    for (int i = 0; i < STRETCH_WORDS; i++) FINISH_HERE(words[i]);
+    return from_stretches(words);
+}
+
+/* This lane's part of row `first + row`. */
+DEVICE frag_a load_stretch(const elem *tile, int cols, int first, int row, int k, bool transposed) {
+    if (transposed) return load_across(tile, cols, first + row, k);
+    const int each = 4 / elem_bytes, start = row_lane() * FRAG_WORDS % 8 * each;
+    frag_a f;
+    UNROLL
+    for (int i = 0; i < FRAG_WORDS; i += 4)
+        load_words(f.r + i, tile_at(tile, cols, row, k + start + i * each, first), 4 * MIN(FRAG_WORDS, 4));
     return f;
 }
 
@@ -52,24 +77,18 @@ DEVICE void multiply_add(frag_sum &sum, const frag_a &a, const frag_b &b) { mma_
 #if elem_bytes > 1
 /* For sum_as_a in tile_rows.cuh. */
 DEVICE frag_a amd_sum_as_a(const frag_sum &sum, int k) {
-    frag_a a;
+    u32 words[STRETCH_WORDS];
 #if elem_bytes == 4
     int holder = sum_row(0) + 16 * (k / 4 + row_lane() / 2);
     UNROLL
     for (int i = 0; i < 2; i++) {
         u32 low = wave_read(f32_bits(sum.v[i]), holder), high = wave_read(f32_bits(sum.v[2 + i]), holder);
-        a.r[i] = row_lane() % 2 ? high : low;
+        words[i] = row_lane() % 2 ? high : low;
     }
 #else
     UNROLL
-    for (int i = 0; i < SUM_SIZE / 2; i++) {
-        u32 mine = a.r[i] = round_pair(sum.v[2 * i], sum.v[2 * i + 1], elem());
-#if UNIT_WMMA_GFX11
-        u32 theirs = wave_read_xor(mine, 16);
-        a.r[i] = row_lane() ? theirs : mine, a.r[4 + i] = row_lane() ? mine : theirs;
+    for (int i = 0; i < STRETCH_WORDS; i++) words[i] = round_pair(sum.v[2 * i], sum.v[2 * i + 1], elem());
 #endif
-    }
-#endif
-    return a;
+    return from_stretches(words);
 }
 #endif

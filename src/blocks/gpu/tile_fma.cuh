@@ -13,10 +13,10 @@ struct frag_b {
 
 DEVICE void load_row(sum_type *v, const elem *tile, int cols, int row, int k, bool transposed) {
     float run[FRAG_K];
+    FINISH_HERE(row); /* or all addresses of an unrolled loop are kept in registers */
     if (!transposed) load_f32(run, tile_at(tile, cols, row, k), FRAG_K);
     UNROLL
-    for (int i = 0; i < FRAG_K; i++)
-        v[i] = (sum_type)(transposed ? to_f32(*tile_at(tile, cols, k + i, row)) : run[i]);
+    for (int i = 0; i < FRAG_K; i++) v[i] = (sum_type)(transposed ? to_f32(*tile_at(tile, cols, k + i, row)) : run[i]);
 }
 
 DEVICE frag_a load_a(const elem *tile, int cols, int row, int k, bool transposed) {
@@ -40,8 +40,6 @@ DEVICE void multiply_add(frag_sum &sum, const frag_a &a, const frag_b &b) {
         UNROLL
         for (int k = 0; k < FRAG_K; k++) sum.v[i] += a.v[i / 2 % SUM_ROWS][k] * b.v[i / (2 * SUM_ROWS) * 2 + i % 2][k];
     }
-#ifdef FINISH_HERE
     UNROLL
     for (int i = 0; i < SUM_SIZE; i++) FINISH_HERE(sum.v[i]);
-#endif
 }
