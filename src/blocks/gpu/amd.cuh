@@ -213,14 +213,19 @@ DEVICE void mma_16x16(i32 *c, const u32 *a, const u32 *b, i8) {
 #define WMMA(name) __builtin_amdgcn_wmma_##name##_w32_gfx12
 #endif
 
+template <typename vector, typename number> DEVICE void finish_sums_in(number *c, vector sums) {
+    FINISH_HERE(sums);
+    from_vector(c, sums);
+}
+
 DEVICE void mma_16x16(float *c, const u32 *a, const u32 *b, f16) {
     typedef VECTOR(_Float16, WMMA_NUMBERS) operand;
-    from_vector(c, WMMA(f32_16x16x16_f16)(as_vector<operand>(a), as_vector<operand>(b), as_vector<f32_sums>(c)));
+    finish_sums_in(c, WMMA(f32_16x16x16_f16)(as_vector<operand>(a), as_vector<operand>(b), as_vector<f32_sums>(c)));
 }
 
 DEVICE void mma_16x16(float *c, const u32 *a, const u32 *b, bf16) {
     typedef VECTOR(short, WMMA_NUMBERS) operand;
-    from_vector(c, WMMA(f32_16x16x16_bf16)(as_vector<operand>(a), as_vector<operand>(b), as_vector<f32_sums>(c)));
+    finish_sums_in(c, WMMA(f32_16x16x16_bf16)(as_vector<operand>(a), as_vector<operand>(b), as_vector<f32_sums>(c)));
 }
 
 DEVICE void mma_16x16(i32 *c, const u32 *a, const u32 *b, i8) {
@@ -228,7 +233,7 @@ DEVICE void mma_16x16(i32 *c, const u32 *a, const u32 *b, i8) {
     const bool is_signed = true, saturates = false;
     UNROLL
     for (int at = 0; at < WMMA_NUMBERS / 2; at += WMMA_NUMBERS / 4)
-        from_vector(c, WMMA(i32_16x16x16_iu8)(is_signed, as_vector<operand>(a + at), is_signed,
-                                              as_vector<operand>(b + at), as_vector<i32_sums>(c), saturates));
+        finish_sums_in(c, WMMA(i32_16x16x16_iu8)(is_signed, as_vector<operand>(a + at), is_signed,
+                                                 as_vector<operand>(b + at), as_vector<i32_sums>(c), saturates));
 }
 #endif
