@@ -13,10 +13,12 @@
 #   make fuzz      libFuzzer on each reader of outside input, for FUZZ_SECONDS each
 #   make test-huge every pass around 2^31 and 2^32 elements, on the CPU and on a GPU if there is one
 #
-# All but the first install the Debian packages that they lack, and put Python packages into .venv.
+# All but the first install the Debian packages that they lack, and put Python packages into .venv. Where there is
+# micromamba, `make test` puts AMD's compiler into .rocm; without it, the tests that need that are skipped.
 
 BUILD ?= build
 VENV ?= .venv
+ROCM ?= .rocm
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
@@ -32,8 +34,13 @@ WITH_PYTHON = -DKILN_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON)
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
 # The tests compile GPU kernels even where there is no GPU, with the NVRTC that PyTorch brings.
 NVRTC = $(firstword $(KILN_NVRTC) $(shell ls $(abspath $(VENV))/lib/*/site-packages/nvidia/*/lib/libnvrtc.so.*))
+# PyTorch also brings CUDA's headers, and its Triton has NVIDIA's disassembler and HIP's headers.
+PACKAGES = $(shell ls -d $(abspath $(VENV))/lib/*/site-packages | head -1)
+VENDORS = KILN_NVRTC=$(NVRTC) PATH="$$PATH:$(PACKAGES)/triton/backends/nvidia/bin:$(abspath $(ROCM))/bin" \
+	KILN_HIPRTC=$(firstword $(KILN_HIPRTC) $(shell find $(abspath $(ROCM))/lib -name libhiprtc.so.6 2>/dev/null)) \
+	KILN_VENDOR_HEADERS=$(dir $(NVRTC))../include:$(PACKAGES)/triton/backends/amd/include:$(abspath $(ROCM))/include
 # Tests run side by side, so their idle threads must not spin.
-CTEST = KILN_NVRTC=$(NVRTC) OMP_WAIT_POLICY=passive ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
+CTEST = $(VENDORS) OMP_WAIT_POLICY=passive ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 
 all:
 	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=OFF -DKILN_PYTHON=OFF
@@ -51,7 +58,7 @@ python: $(VENV)/installed
 	$(CONFIGURE) -B $(BUILD) $(WITH_PYTHON)
 	$(COMPILE) --target kiln_python
 
-test: test-tools
+test: test-tools $(if $(shell command -v micromamba),$(ROCM)/installed)
 	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON $(WITH_PYTHON)
 	$(COMPILE) --target all train
 	$(CTEST) $(BUILD)
@@ -118,4 +125,8 @@ $(VENV)/installed: tests/requirements.txt | compiler
 	@tools/need g++ python3-dev python3-venv
 	test -x $(PYTHON) || python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet --no-compile -r $<
+	touch $@
+
+$(ROCM)/installed: tools/get-rocm
+	$< $(abspath $(ROCM))
 	touch $@

@@ -68,6 +68,15 @@ add_simulated_sweeps(gqa 1 0 1 1000)
 add_simulated_sweeps(gqa_softmax 3 0 2 1000)
 add_simulated_sweeps(merge 2 0 1 1000)
 add_simulated_sweeps(rnn 5 0 4 1000)
+
+# The families that multiply tiles, on the other layouts of fragments.
+set(seed 2000)
+foreach(model gfx11 gfx12 fma32 fma64)
+    math(EXPR seed "${seed} + 100")
+    add_sweep(conv_${model} kernels OMP_NUM_THREADS=1 sim:${model} conv 8 ${seed} 1)
+    add_sweep(attention_${model} kernels OMP_NUM_THREADS=1 sim:${model} attention 3 ${seed} 1)
+    add_sweep(rnn_${model} kernels OMP_NUM_THREADS=1 sim:${model} rnn 2 ${seed} 1)
+endforeach()
 set_tests_properties(test_attention_gpu test_rnn_gpu PROPERTIES LABELS kernels)
 set_tests_properties(test_conv_gpu PROPERTIES LABELS kernels)
 

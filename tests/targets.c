@@ -1,6 +1,6 @@
 /* Holds kernels to a GPU that is not here: they compile, spill nothing, fit its shared memory and use its matrix unit.
  *
- *     targets TARGET                                    a few kernels of every solver, and the fit of many more
+ *     targets TARGET                                    every solver and kernel file once, and the fit of many more
  *     targets TARGET FAMILY|all PROBLEMS [SEED [MOST]]  the MOST best candidates of random problems (default: 1)
  *     targets TARGET layers PATTERN TYPE [MOST]         likewise for those layers of support/sizes.c */
 #include "core/number.h"
@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SKIPPED = 77, MOST_DRAWS = 500, LAYER_SIZE = 97 /* images of 56 x 56, or 292 keys */, FIT_PROBLEMS = 25 };
+enum { SKIPPED = 77, LAYER_SIZE = 97 /* images of 56 x 56, or 292 keys */, MOST_DRAWS = 500, FIT_PROBLEMS = 40 };
 
 typedef struct {
     const char *name;
@@ -36,7 +36,6 @@ static const target targets[] = {
 };
 
 static int passed, failed;
-static bool reached[256]; /* by a solver's place in the list */
 
 static void note(const char *what, const problem *p, kiln_status status) {
     ++*(status ? &failed : &passed);
@@ -54,18 +53,16 @@ static void check(const problem *p, const candidate *candidates, int count, cons
     trial t;
     kiln_status status = trial_open(&t, p, NULL, 0, 0, false);
     if (status) note("making up data", p, status);
-    for (const candidate *c = candidates; !status && c < candidates + count; c++) {
+    for (const candidate *c = candidates; !status && c < candidates + count; c++)
         note(c->choice.text, p, inspector_check(&t, c, instruction));
-        for (int i = 0; solvers[i]; i++) reached[i] |= solvers[i] == c->solver;
-    }
     trial_close(&t);
 }
 
-/* Frees the problem. Only `choice`, if it is not NULL, may decline it. */
+/* Frees the problem. `choice` may be NULL. */
 static void check_best(problem *p, const char *choice, int most, const char *instruction) {
     candidate_list list = {0};
     kiln_status status = problem_is_empty(p) ? KILN_OK : candidates_propose(p, choice, &list);
-    if (status && !choice) note("planning", p, status);
+    if (status) note("planning", p, status);
     if (!status && list.count) check(p, list.items, (int)min_of(list.count, most), instruction);
     free(list.items);
     free(p);
@@ -111,32 +108,62 @@ static void check_pass(kiln_device *device, const char *name, u32 type, int pass
     check_description(device, &description, 1, instruction);
 }
 
-/* What is chosen for layers of real sizes, with each type once, and then a random problem for each solver left. */
-static void check_every_solver(kiln_device *device, const target *t) {
-    bool hopper = device->gpu.capability == 90; /* it has all that any solver needs */
+/* What is chosen for layers of real sizes, with each type once. */
+static void check_matrix_instructions(kiln_device *device, const target *t) {
     check_pass(device, "conv dense strided last", KILN_F16, 0, t->f16);
     check_pass(device, "conv dense 1x1 last", KILN_I8, 0, t->i8);
     check_pass(device, "attention causal", KILN_BF16, 0, t->bf16);
     check_pass(device, "attention full", KILN_F16, 1, t->f16);
     check_pass(device, "lstm large", KILN_F32, 0, t->f32);
-    u64 seed = 1000 * (u64)(t - targets); /* each target gets other problems */
-    for (int i = 0; solvers[i]; i++) {
-        if (solvers[i]->kind != DEVICE_GPU) continue;
-        for (int draw = 0; draw < MOST_DRAWS && !reached[i]; draw++)
-            check_sample(device, solvers[i]->family, seed + (u64)draw, solvers[i]->name, 1);
-        if (hopper && !reached[i]) note(solvers[i]->name, NULL, failure(KILN_UNSUPPORTED, "it took no problem"));
-    }
 }
 
-/* Without compiling, every candidate can be launched. */
-static void check_fit(const char *name) {
-    kiln_device *device;
-    kiln_status status = inspector_open(name, false, &device);
+/* A kernel's key starts with its file. */
+static bool has_file_of(const kiln_device *device, const kernel *wanted) {
+    for (const kernel *k = device->gpu.kernels; k; k = k->next)
+        if (!strncmp(k->key, wanted->key, strcspn(wanted->key, " ") + 1)) return true;
+    return false;
+}
+
+/* Launches every candidate of a problem on `dry`, which compiles nothing. One that brings a kernel file that `device`
+ * has not seen is compiled there. Tells whether the solver `wanted` had one. */
+static bool check_new_files(kiln_device *device, kiln_device *dry, const solver *wanted, u64 seed) {
+    problem *p = NULL;
+    candidate_list list = {0};
+    trial t = {0};
+    bool offered = false;
+    kiln_status status = problem_sample(dry, wanted->family, seed, &p);
+    if (status) return note("drawing a problem", NULL, status), false;
+    if (!problem_is_empty(p) && !candidates_propose(p, wanted->name, &list)) {
+        note("making up data", p, status = trial_open(&t, p, NULL, 0, 0, false));
+        for (const candidate *c = list.items; !status && c < list.items + list.count; c++) {
+            const kernel *known = dry->gpu.kernels;
+            bool is_new = false;
+            note(c->choice.text, p, inspector_check(&t, c, NULL));
+            for (const kernel *k = dry->gpu.kernels; k != known; k = k->next) is_new |= !has_file_of(device, k);
+            if (is_new) check_sample(device, wanted->family, seed, c->choice.text, 1);
+            offered = true;
+        }
+        trial_close(&t);
+    }
+    free(list.items), free(p);
+    return offered;
+}
+
+static void check_every_solver(kiln_device *device, const target *t) {
+    kiln_device *dry;
+    kiln_status status = inspector_open(t->name, false, &dry);
     note("opening", NULL, status);
     if (status) return;
-    check_samples(device, "all", FIT_PROBLEMS, 0, INT_MAX);
-    check_layers(device, "*", KILN_F16, INT_MAX);
-    kiln_device_close(device);
+    u64 seed = 1000 * (u64)(t - targets); /* each target gets other problems */
+    for (const solver *const *s = solvers; *s; s++) {
+        int taken = 0;
+        for (int draw = 0; (*s)->kind == DEVICE_GPU && draw < MOST_DRAWS && taken < FIT_PROBLEMS; draw++)
+            taken += check_new_files(device, dry, *s, seed + (u64)draw);
+        if ((*s)->kind == DEVICE_GPU && !taken && device->gpu.capability == 90) /* it has all that any solver needs */
+            note((*s)->name, NULL, failure(KILN_UNSUPPORTED, "it took no problem"));
+    }
+    check_layers(dry, "*", KILN_F16, INT_MAX);
+    kiln_device_close(dry);
 }
 
 static u32 type_named(const char *name) {
@@ -160,11 +187,10 @@ int main(int argc, char **argv) {
     if (status) return puts(kiln_last_error()), status == KILN_NO_DEVICE ? SKIPPED : 1;
 
     int most = number_at(argc, argv, 5, 1);
-    if (argc == 2) check_every_solver(device, t);
+    if (argc == 2) check_matrix_instructions(device, t), check_every_solver(device, t);
     else if (layers) check_layers(device, argv[3], type_named(argv[4]), most);
     else check_samples(device, argv[2], (u64)number_at(argc, argv, 3, 0), (u64)number_at(argc, argv, 4, 0), most);
     kiln_device_close(device);
-    if (argc == 2) check_fit(argv[1]);
     printf("%d passed, %d failed\n", passed, failed);
     return failed || !passed;
 }

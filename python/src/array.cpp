@@ -61,9 +61,11 @@ struct View {
                               tuple_of(array.stride_ptr(), array.ndim()));
         switch (array.device_type()) {
         case nb::device::cpu::value:
+        case nb::device::rocm_host::value:
         case nb::device::cuda_host::value: device = "cpu"; break;
         case nb::device::cuda::value:
         case nb::device::cuda_managed::value: device = "cuda:" + std::to_string(array.device_id()); break;
+        case nb::device::rocm::value: device = "hip:" + std::to_string(array.device_id()); break;
         default:
             nb::raise_type_error("%s is on a device of DLPack's kind %d, which kiln lacks", name, array.device_type());
         }
@@ -84,13 +86,14 @@ nb::ndarray<nb::array_api> allocate(const Device &device, nb::handle form) {
     auto type = std::find_if(types, std::end(types), [&](Type t) { return t.ours == tensor.type; });
     std::string name = device.info.name;
     bool on_host = name == "cpu";
+    int gpu_kind = name.rfind("hip", 0) == 0 ? nb::device::rocm::value : nb::device::cuda::value;
     return {data,
             shape.size(),
             shape.data(),
             owner,
             tensor.stride,
             type->theirs(),
-            on_host ? nb::device::cpu::value : nb::device::cuda::value,
+            on_host ? nb::device::cpu::value : gpu_kind,
             on_host ? 0 : std::stoi(name.substr(name.find(':') + 1))};
 }
 

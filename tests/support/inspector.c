@@ -20,12 +20,13 @@ static bool instruction_seen;
 /* What a tool prints about the kernel. */
 static kiln_status ask(const char *tool, const facts *f, text *said) {
     char command[256], chunk[4096];
-    snprintf(command, sizeof command, "%s /proc/%d/fd/%d", tool, getpid(), f->file);
+    snprintf(command, sizeof command, "%s /proc/%d/fd/%d 2>&1", tool, getpid(), f->file);
     FILE *pipe = popen(command, "r"); /* NOLINT(cert-env33-c) */
     for (size_t length; pipe && (length = fread(chunk, 1, sizeof chunk, pipe));) text_append(said, chunk, length);
     if (pipe && !pclose(pipe) && said->length) return KILN_OK;
+    set_last_error("%s failed: %.200s", tool, said->chars ? said->chars : "");
     text_free(said);
-    return failure(KILN_DEVICE_FAILED, "%s failed", tool);
+    return KILN_DEVICE_FAILED;
 }
 
 /* -1 if the label is not there. */
@@ -105,13 +106,14 @@ static kiln_status copy_nothing(kiln_device *device, void *to, const void *from,
 }
 
 kiln_status inspector_open(const char *name, bool compiles, kiln_device **device) {
-    static backend inspector;
+    static backend backends[2];
+    backend *inspector = &backends[compiles];
     TRY(kiln_device_open(name, device));
-    inspector = *(*device)->backend;
-    inspector.launch = launch, inspector.copy = copy_nothing, inspector.unload = unload;
-    if (compiles) inspector.load = load;
-    else inspector.compile = compile_nothing, (*device)->cache_dir[0] = 0;
-    (*device)->backend = &inspector;
+    *inspector = *(*device)->backend;
+    inspector->launch = launch, inspector->copy = copy_nothing, inspector->unload = unload;
+    if (compiles) inspector->load = load;
+    else inspector->compile = compile_nothing, (*device)->cache_dir[0] = 0;
+    (*device)->backend = inspector;
     return KILN_OK;
 }
 

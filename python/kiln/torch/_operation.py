@@ -90,7 +90,8 @@ def new_seed(device: torch.device) -> Tensor:
 
 
 def open_device(device: torch.device) -> _core.Device:
-    return _devices.open_device(str(device))
+    """PyTorch for ROCm calls AMD's GPUs "cuda" too."""
+    return _devices.open_device(str(device).replace("cuda", "hip") if torch.version.hip else str(device))
 
 
 class Operation:

@@ -83,7 +83,7 @@ static int resident_blocks(const gemm *g, const kiln_device *device, gemm_tile t
     }
     i64 threads = gemm_threads(t, device), registers = registers_of(g, device, t, long_sum);
     bool fallback = t.m == 32 && t.n == 32 && t.waves_k == 1; /* always on offer */
-    if (!fallback && (is_unwieldy(g, t, threads) || registers > THREAD_REGISTERS)) return 0;
+    if (!fallback && (is_unwieldy(g, t, threads) || registers > thread_registers(device))) return 0;
     i64 by_registers = UNIT_REGISTERS / (threads * round_up(min_of(registers, THREAD_REGISTERS), 8));
     return (int)min_of(min_of(by_registers, 6), (device->gpu.shared_bytes + 1024) / (gemm_shared_bytes(t) + 1024));
 }

@@ -34,3 +34,10 @@ static inline int widest_access(const problem *p, u32 type) {
 static inline void prefix_index(kernel_prefix *prefix, bool wide) {
     text_printf(&prefix->lines, "typedef %s index_t;\n", wide ? "i64" : "i32");
 }
+
+/* The registers that a thread's tile may count on. Estimates follow NVIDIA's compiler. AMD's needs more, to stage
+ * copies and for wider fragments, and only GPUs with MFMA have more to give. */
+static inline int thread_registers(const kiln_device *device) {
+    matrix_kind unit = device->gpu.matrix_unit;
+    return device->gpu.capability || unit == MATRIX_MMA || unit == MATRIX_MFMA ? 255 : 208;
+}

@@ -76,7 +76,7 @@ static bool fits(const attention_problem *p, attention_tiling t) {
                registers_needed(p, t) <= (groups == 3   ? 160
                                           : groups == 2 ? 232
                                                         : 216);
-    i64 registers = min_of(255, REGISTERS / threads_of(p, t));
+    i64 registers = min_of(thread_registers(p->base.device), REGISTERS / threads_of(p, t));
     bool smallest = t.cols == 16 && t.row_waves == 1;
     return shared_bytes(p, t) <= shared && threads_of(p, t) <= 512 && (smallest || registers_needed(p, t) <= registers);
 }
@@ -225,7 +225,8 @@ static bool hopper_takes(const attention_problem *p) {
 static bool complete(const attention_problem *p, attention_tiling *t) {
     t->col_waves = 1;
     if (!t->hopper) {
-        while (summed_cols(p, *t) > 256 * t->col_waves) t->col_waves *= 2;
+        i64 most_cols = thread_registers(p->base.device) < 255 ? 128 : 256;
+        while (summed_cols(p, *t) > most_cols * t->col_waves) t->col_waves *= 2;
         if (t->pass == PASS_DBIAS) t->stages = 1;
         return (t->key_waves == 1 || t->pass == PASS_O) && fits(p, *t);
     }
