@@ -100,6 +100,8 @@ static const layer blocked[] = {
     {KILN_F16, false, 1, 19, 1, 1, {14, 16}, {31, 31}, 1, 1, 15},    /* a filter larger than the image */
     {KILN_F32, true, 1, 16, 1, 1, {6, 12, 64}, {2, 3, 11}, 2, 3, 4}, /* stride and dilation together */
     {KILN_F32, false, 1, 17, 1, 1, {5000}, {17}, 3, 1, 40},          /* a long row, with outputs of only padding */
+    {KILN_F32, true, 2, 1, 40, 20, {17, 19}, {3, 3}, 1, 7, 7},       /* zones without some taps */
+    {KILN_F32, false, 1, 1, 5, 18, {5, 9, 30}, {2, 3, 3}, 2, 8, 12}, /* zones without any */
     /* For Winograd's method: */
     {KILN_F32, false, 2, 1, 35, 70, {22, 27}, {3, 3}, 1, 1, 1},      /* odd channels and filters, and cut tiles */
     {KILN_F32, true, 1, 2, 16, 19, {5, 14, 12}, {3, 3, 3}, 1, 1, 1}, /* groups, and a piece for each slice */

@@ -19,6 +19,9 @@ static kiln_status cpu_open(kiln_device *device, int index) {
     device->memory_bytes = (u64)sysconf(_SC_PHYS_PAGES) * (u64)sysconf(_SC_PAGESIZE);
     device->cpu.l1_bytes = max_of(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
     device->cpu.l2_bytes = max_of(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10);
+#ifdef __x86_64__
+    device->cpu.slow_last_cache = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f"); /* a server's mesh */
+#endif
     return KILN_OK;
 }
 

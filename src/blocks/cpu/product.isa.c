@@ -6,9 +6,9 @@
 #include "blocks/cpu/product.h"
 
 #include "blocks/cpu/vec.h"
-#include <math.h>
 
-enum { MAX_ROWS = 9, MAX_VECTORS = 4, GOOD_ROWS = 6, STRETCH = 16 /* terms between two steps of the lookahead */ };
+enum { MAX_ROWS = 9, MAX_VECTORS = 4, GOOD_ROWS = 6 };
+enum { STRETCH = 32 /* terms between two steps of the lookahead */, BURST = 4 /* terms in one turn of a loop */ };
 
 /* The rows that fit beside the vectors of b and one element of a. */
 INLINE i64 rows_beside(i64 vectors) { return min_of((VEC_REGISTERS - 1) / vectors - 1, MAX_ROWS); }
@@ -20,6 +20,18 @@ typedef struct {
 
 typedef vec tile_sums[MAX_ROWS][MAX_VECTORS];
 
+/* With 16 registers a term has few multiplications, and the loop's own instructions would hold them up. */
+INLINE bool is_unrolled(tile_shape s) { return VEC_REGISTERS == 16 && LANES == 8 && s.rows * s.vectors >= 10; }
+
+/* Or the compiler would put a sum where this factor was, and have to move all of them back at the end of the loop. */
+INLINE void keep_register(tile_shape s, vec factor) {
+#ifdef __AVX2__
+    if (is_unrolled(s)) __asm__("" : : "v"(factor));
+#else
+    (void)s, (void)factor;
+#endif
+}
+
 INLINE void add_term(tile_shape s, bool lanewise, tile_sums sums, const float *const *a, i64 at, const float *b) {
     vec right[MAX_VECTORS];
     UNROLL
@@ -29,7 +41,10 @@ INLINE void add_term(tile_shape s, bool lanewise, tile_sums sums, const float *c
         vec left = lanewise ? vec_load(a[r] + at) : vec_splat(a[r][at]);
         UNROLL
         for (int v = 0; v < s.vectors; v++) sums[r][v] = vec_fma(left, right[v], sums[r][v]);
+        keep_register(s, left);
     }
+    UNROLL
+    for (int v = 0; v < s.vectors; v++) keep_register(s, right[v]);
 }
 
 /* Takes a step of the lookahead, and says how many of the terms that are left come before the next. */
@@ -39,26 +54,49 @@ INLINE i64 next_stretch(const product *p, i64 left) {
     return min_of(left, STRETCH);
 }
 
-INLINE void add_terms(const product *p, tile_shape s, tile_sums sums, const float *const *a, const float *b) {
-    const offset_pair *term = p->term_list;
-    if (!term) {
-        i64 a_term = p->a_term, b_term = p->b_term;
-        for (i64 k = 0; k < p->depth;) {
-            i64 stop = k + next_stretch(p, p->depth - k);
-            do add_term(s, false, sums, a, k * a_term, b + k * b_term);
-            while (++k < stop);
+/* Where the terms' offsets come from. */
+typedef enum { STRIDED, ADJACENT /* in `a` */, LISTED, LANEWISE } term_source;
+
+typedef struct {
+    i64 at, a_term, b_term;
+    const float *b;
+    const offset_pair *list;
+} term_cursor;
+
+/* The next `count` terms, which is a constant. */
+INLINE void add_burst(tile_shape s, term_source from, int count, tile_sums sums, const float *const *a,
+                      term_cursor *t) {
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        if (from == LISTED || from == LANEWISE) {
+            add_term(s, from == LANEWISE, sums, a, t->list[i].a, t->b + t->list[i].other);
+            continue;
         }
-        return;
+        add_term(s, false, sums, a, t->at + (from == ADJACENT ? i : 0), t->b);
+        t->b += t->b_term;
+        if (from == STRIDED) t->at += t->a_term;
+        __asm__("" : "+r"(t->b)); /* or each term of the burst would get a register */
+        if (from == STRIDED) __asm__("" : "+r"(t->at));
     }
-    for (const offset_pair *end = term + p->depth; term < end;) {
-        const offset_pair *stop = term + next_stretch(p, end - term);
-        if (p->lanewise) do
-                add_term(s, true, sums, a, term->a, b + term->other);
-            while (++term < stop);
-        else do
-                add_term(s, false, sums, a, term->a, b + term->other);
-            while (++term < stop);
+    if (from == LISTED || from == LANEWISE) t->list += count;
+    if (from == ADJACENT) t->at += count;
+}
+
+INLINE void add_terms_from(const product *p, tile_shape s, term_source from, tile_sums sums, const float *const *a,
+                           const float *b) {
+    term_cursor t = {0, p->a_term, p->b_term, b, p->term_list};
+    for (i64 left = p->depth, stretch; left > 0; left -= stretch) {
+        i64 k = stretch = next_stretch(p, left);
+        for (; is_unrolled(s) && k >= BURST; k -= BURST) add_burst(s, from, BURST, sums, a, &t);
+        for (; k; k--) add_burst(s, from, 1, sums, a, &t);
     }
+}
+
+INLINE void add_terms(const product *p, tile_shape s, tile_sums sums, const float *const *a, const float *b) {
+    if (p->lanewise) add_terms_from(p, s, LANEWISE, sums, a, b);
+    else if (p->term_list) add_terms_from(p, s, LISTED, sums, a, b);
+    else if (is_unrolled(s) && p->a_term == 1) add_terms_from(p, s, ADJACENT, sums, a, b);
+    else add_terms_from(p, s, STRIDED, sums, a, b);
 }
 
 INLINE void run_tile(const product *p, tile_shape s, i64 row, i64 column) {
@@ -139,9 +177,9 @@ static double cycles(const product *p, double depth) {
     i64 all = ceil_div(p->columns, LANES), strips = ceil_div(all, widest_tile(p->rows));
     i64 tiles = ceil_div(p->rows, rows_beside(ceil_div(all, strips)));
     double vectors = (double)all / (double)strips, rows = (double)p->rows / (double)tiles;
-    double loads =
-        vectors + rows * (all > 1 ? 0.5 : 0.8) + 1; /* with one vector, each multiplication has its own load */
-    double term = fmax(fmax(rows * vectors * multiply, latency), loads) + loads / 8;
+    double loads = vectors + rows * (all > 1 ? 0.5 : 0.6) + 1; /* with one vector, each multiplication has its own */
+    double busy = rows * vectors * multiply > latency ? rows * vectors * multiply : latency;
+    double term = (busy > loads ? busy : loads) + loads / 8;
     return 80 + (double)(strips * tiles) * (20 + 2 * rows * vectors * multiply + depth * term);
 }
 

@@ -32,29 +32,52 @@ static bool weights_are_far(const layout *l) {
     return tensor_elements(&p->operands[CONV_W].tensor) * (i64)sizeof(float) > p->device->cpu.l2_bytes / 2;
 }
 
-static double estimate(const layout *l) {
+/* Sets the order of the tasks, and gives the floats that a thread then fetches from afar. */
+static double order_tasks(layout *l, const layout_costs *c, double blocks) {
+    const conv_problem *p = l->g.problem;
+    double channels = (double)(l->g.source.size[CHANNEL] * l->tile[GROUP]);
+    operand_parts source = {c->tiles, c->source_pixels * channels};
+    operand_parts weights = {blocks * c->slabs,
+                             c->taps * c->tap_chunks * channels * (double)l->g.target.size[CHANNEL] / blocks};
+    double by_pixels = far_floats(p, source, weights), by_channels = far_floats(p, weights, source);
+    /* Groups have sources of their own, and neighbours share their tables and their cache lines. */
+    l->t.channels_outermost = p->groups == 1 && by_channels < by_pixels;
+    return l->t.channels_outermost ? by_channels : by_pixels;
+}
+
+static double estimate(layout *l) {
     const geometry *g = &l->g;
     layout_costs c = layout_estimate(l);
     double blocks = (double)ceil_div(g->target.size[CHANNEL], l->tile[CHANNEL]), phases = (double)l->phases;
     double chunks = c.tap_chunks * c.channel_chunks;
     i64 channels = (i64)ceil((double)g->target.size[CHANNEL] / c.panels);
-    product one = {.rows = ceil_div(l->tile_pixels, l->phases),
+    product one = {.rows = (i64)ceil((double)l->tile_pixels / c.products),
                    .columns = round_up(channels * l->bundle, g->product->lanes),
                    .lanewise = l->t.lanes == ACROSS_GROUPS};
     if (l->t.lanes == ACROSS_PIXELS) one.rows = channels, one.columns = l->phase_floats;
     double depth = c.taps * (double)g->source.size[CHANNEL] / c.channel_chunks / phases;
-    /* Weights that a task does not copy still have to come into its cache. */
-    double fetch = (double)(l->chunk[OUTER] * l->chunk_taps * l->width) / (weights_are_far(l) ? 3 : 8);
+    /* Weights that a task does not copy still have to come into its level-1 cache. */
+    double floats = (double)(l->chunk[OUTER] * l->chunk_taps * l->width);
+    double supply = own_weight_panels(l) ? 0.4 * c.weights : 0.1 * floats;
+    if (l->t.supply == WEIGHTS_IN_PLACE && l->weight_stride[OUTER] > l->chunk_taps)
+        supply = floats; /* a line for each term */
     /* Across pixels the vectors of successive terms are far apart, which the level-1 cache cannot foresee. */
-    double scatter = l->t.lanes == ACROSS_PIXELS ? 1.12 : 1;
-    double multiply = phases * scatter * g->product->cycles(&one, depth) + (own_weight_panels(l) ? c.weights : fetch);
-    double cycles = c.tiles * (c.slabs * (blocks * chunks * c.patch + c.panels * c.pixels) +
+    double scatter = l->t.lanes == ACROSS_PIXELS ? 1.06 : 1;
+    double multiply = c.products * scatter * g->product->cycles(&one, depth) + supply;
+    double cycles = c.tiles * (c.slabs * 0.8 * (blocks * chunks * c.patch + c.panels * c.pixels) +
                                c.bundles * c.panels * chunks * multiply);
-    cycles += c.tiles * c.tables * (c.tap_chunks > 1 ? c.slabs * blocks * c.tap_chunks : 1);
-    double seconds = threaded_seconds(g->problem, cycles, (i64)(c.tiles * c.slabs * blocks));
+    double wait = far_cycles(g->problem), far = order_tasks(l, &c, blocks) * wait, tasks = c.tiles * c.slabs * blocks;
+    double short_runs =
+        (c.target_pixels - (double)l->tile_pixels) * (double)(g->problem->groups * g->target.size[CHANNEL]);
+    double tables = c.tap_chunks > 1 || l->t.channels_outermost ? c.slabs * blocks * c.tap_chunks : 1;
+    cycles += c.tiles * (0.5 * short_runs * wait + tables * c.tables);
+    cycles *= 1 + (c.unevenness - 1) / turns_of(g->problem, tasks);
+    double seconds = threaded_seconds(g->problem, cycles, (i64)tasks) + seconds_of(0.4 * far);
     if (!workspace_bytes(l)) return seconds;
-    double packing = c.bundles * c.panels * chunks * (c.weights + 2 * fetch);
-    return seconds + threaded_seconds(g->problem, packing, (i64)(c.bundles * c.panels * c.channel_chunks));
+    /* What one core packs, the others must fetch in every call. */
+    double packing = c.bundles * c.panels * chunks * (0.4 * c.weights + 1.5 * floats * wait);
+    return seconds + seconds_of(0.3 * far) +
+           threaded_seconds(g->problem, packing, (i64)(c.bundles * c.panels * c.channel_chunks));
 }
 
 static judgement judge(layout *l, int narrowing) {
@@ -122,6 +145,14 @@ static const float *weights_of(const worker *k, const box_block *block) {
     return k->weights;
 }
 
+/* For terms that are evenly spaced, which the micro-kernel takes faster without a list. */
+static void use_strides(product *p) {
+    const offset_pair *list = p->term_list;
+    p->a += list[0].a, p->a_term = list[1].a - list[0].a;
+    p->b += list[0].other, p->b_term = list[1].other - list[0].other;
+    p->term_list = NULL;
+}
+
 /* `block` is one panel and bundle of the window's chunk. */
 static void multiply_bundle(worker *k, const box_block *block, const float *patch, float *sums, bool accumulate) {
     const layout *l = k->layout;
@@ -146,6 +177,7 @@ static void multiply_bundle(worker *k, const box_block *block, const float *patc
             p.lanewise = l->t.lanes == ACROSS_GROUPS;
         }
         p.columns = round_up(p.columns, l->g.product->lanes);
+        if (phase->taps == 1 && p.depth > 1 && !p.lanewise) use_strides(&p);
         l->g.product->run(&p);
     }
 }
@@ -168,8 +200,9 @@ typedef struct {
 static stage stage_at(const layout *l, i64 task, i64 index) {
     const i64 *size = l->g.weights.size, taps[BOX_AXES] = {1, size[DEPTH], size[HEIGHT], size[WIDTH], 1, 1};
     i64 channel_chunks = ceil_div(max_of(size[OUTER], 1), l->chunk[OUTER]);
-    stage s = {box_block_at(l->g.target.size, l->tile, task), box_block_at(taps, l->chunk, index / channel_chunks),
-               .first = !index, .last = index + 1 == channel_chunks * box_block_count(taps, l->chunk)};
+    stage s = {task_block(l->g.target.size, l->tile, task, l->t.channels_outermost),
+               box_block_at(taps, l->chunk, index / channel_chunks), .first = !index,
+               .last = index + 1 == channel_chunks * box_block_count(taps, l->chunk)};
     s.chunk.start[OUTER] = index % channel_chunks * l->chunk[OUTER];
     s.chunk.size[OUTER] = min_of(l->chunk[OUTER], size[OUTER] - s.chunk.start[OUTER]);
     for (int i = GROUP; i < BOX_AXES; i++) s.chunk.start[i] = s.tile.start[i], s.chunk.size[i] = s.tile.size[i];
@@ -223,16 +256,17 @@ static void run_stage(worker *k, const stage *now, const stage *next) {
 
 static void run_tasks(worker *k, task_queue *queue) {
     task_cursor cursor = tasks_join(queue);
-    i64 task = tasks_next(&cursor);
-    if (task < 0) return;
-    stage now = stage_at(k->layout, task, 0);
-    for (i64 index = 0; !now.last || (task = tasks_next(&cursor)) >= 0;) {
-        index = now.last ? 0 : index + 1;
-        stage next = stage_at(k->layout, task, index);
-        run_stage(k, &now, &next);
-        now = next;
+    for (i64 task; (task = tasks_next(&cursor)) >= 0;) {
+        stage now = stage_at(k->layout, task, 0);
+        for (i64 index = 1; !now.last; index++) {
+            stage next = stage_at(k->layout, task, index);
+            run_stage(k, &now, &next);
+            now = next;
+        }
+        i64 coming = tasks_peek(&cursor);
+        stage next = coming < 0 ? now : stage_at(k->layout, coming, 0);
+        run_stage(k, &now, coming < 0 ? NULL : &next);
     }
-    run_stage(k, &now, NULL);
 }
 
 static void run_thread(const layout *l, const call *c, task_queue *queue) {

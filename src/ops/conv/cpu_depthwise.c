@@ -353,8 +353,8 @@ static void make_tile(worker *k, const box_block *tile, const box_block *next) {
 
 static void make_tiles(worker *k, task_queue *queue) {
     task_cursor cursor = tasks_join(queue);
-    for (i64 task = tasks_next(&cursor), next; task >= 0; task = next) {
-        next = tasks_next(&cursor);
+    for (i64 task; (task = tasks_next(&cursor)) >= 0;) {
+        i64 next = tasks_peek(&cursor);
         box_block tile = tile_at(k->scheme, task), coming = tile_at(k->scheme, max_of(next, 0));
         make_tile(k, &tile, next >= 0 ? &coming : NULL);
     }
@@ -380,16 +380,17 @@ static void finish_slab(const worker *k, i64 slab, float *totals) {
 }
 
 /* The workspace is [slab][split]. */
-static void make_gradient(worker *k) {
+static void make_gradient(worker *k, task_queue *queue) {
     const scheme *d = k->scheme;
     i64 splits = d->s.splits, floats = d->weight_floats;
     float *shares = (float *)k->call->workspace;
-#pragma omp for schedule(dynamic)
-    for (i64 task = 0; task < slab_count(d) * splits; task++) {
+    task_cursor cursor = tasks_join(queue);
+    for (i64 task; (task = tasks_next(&cursor)) >= 0;) {
         sum_share(k, task / splits, task % splits, splits > 1 ? shares + task * floats : k->totals);
         if (splits == 1) finish_slab(k, task, k->totals);
     }
     if (splits == 1) return;
+#pragma omp barrier
 #pragma omp for schedule(static) nowait
     for (i64 slab = 0; slab < slab_count(d); slab++) {
         float *totals = shares + slab * splits * floats;
@@ -411,7 +412,7 @@ static void run_thread(const scheme *d, const call *c, task_queue *queue) {
     k.listed = (box_block){.start = {-1, -1, -1, -1}}, k.loaded_group = -1;
     /* The epilogue works on the gaps in the buffer too, where subnormal numbers would slow it. */
     if (!is_gradient(d) && !is_plain(d->g.problem, c)) memset(k.target, 0, (size_t)d->target_floats * sizeof(float));
-    if (is_gradient(d)) make_gradient(&k);
+    if (is_gradient(d)) make_gradient(&k, queue);
     else make_tiles(&k, queue);
 }
 

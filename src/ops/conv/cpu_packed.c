@@ -36,7 +36,7 @@ void pack_all(const layout *l, const void *weights, float *packed) {
     i64 blocks = box_block_count(size, most);
 #pragma omp for schedule(static)
     for (i64 i = 0; i < blocks; i++) {
-        box_block block = box_block_at(size, most, i);
+        box_block block = task_block(size, most, i, true); /* so a thread may well use what it has packed */
         float *to = packed + packed_offset(l, &block);
         /* Idle lanes must not hold subnormal numbers, which some machines multiply slowly. */
         packed_extent e = extent_of(l, block.size[OUTER]);

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { PIXELS, BLOCK, SHAPE, NARROWING, SLAB, UNFOLDED, HALF_PANELS, COORDINATES };
+enum { PIXELS, BLOCK, SHAPE, NARROWING, SLAB, UNFOLDED, HALVINGS, COORDINATES };
 enum { MOST_TRIALS = 64, SPARE_TRIALS = 24, MOST_SLAB_CHANNELS = 1024 };
 
 static const i64 pixel_counts[] = {1, 16, 32, 48, 64, 96, 128, 200, 256, 400, 512, 800, 1200, 2048, 4096, 8192};
@@ -17,11 +17,24 @@ static const i64 pixel_counts[] = {1, 16, 32, 48, 64, 96, 128, 200, 256, 400, 51
 /* A tile's innermost axis takes all that it can, or shares with the next ones and is so many times as long as they. */
 static const struct { int sides, stretch; } shapes[] = {{1, 1}, {2, 2}, {2, 1}, {3, 3}};
 
-/* The last two trade pixels for channels, which keeps the number of tasks. */
-static const i8 moves[][COORDINATES] = {
-    {[PIXELS] = 1},      {[PIXELS] = -1},      {[BLOCK] = 1}, {[BLOCK] = -1}, {[SHAPE] = 1},    {[SHAPE] = -1},
-    {[NARROWING] = 1},   {[NARROWING] = -1},   {[SLAB] = 1},  {[SLAB] = -1},  {[UNFOLDED] = 1}, {[UNFOLDED] = -1},
-    {[HALF_PANELS] = 1}, {[HALF_PANELS] = -1}, {2, -1},       {-2, 1}};
+/* The last three trade pixels for channels, which keeps the number of tasks. */
+static const i8 moves[][COORDINATES] = {{[PIXELS] = 1},
+                                        {[PIXELS] = -1},
+                                        {[BLOCK] = 1},
+                                        {[BLOCK] = -1},
+                                        {[SHAPE] = 1},
+                                        {[SHAPE] = -1},
+                                        {[NARROWING] = 1},
+                                        {[NARROWING] = -1},
+                                        {[SLAB] = 1},
+                                        {[SLAB] = -1},
+                                        {[UNFOLDED] = 1},
+                                        {[UNFOLDED] = -1},
+                                        {[HALVINGS] = 1},
+                                        {[HALVINGS] = -1},
+                                        {[PIXELS] = 2, [HALVINGS] = 1},
+                                        {2, -1},
+                                        {-2, 1}};
 
 typedef struct {
     i8 at[COORDINATES];
@@ -77,7 +90,7 @@ static void shape_chunk(layout *l) {
 static void set_tiling(way *w, const i8 *at) {
     layout *l = &w->l;
     l->t = w->base;
-    l->t.panel = l->g.product->panel >> at[HALF_PANELS];
+    l->t.panel = l->g.product->panel >> at[HALVINGS];
     l->t.unfolded = (u8)at[UNFOLDED];
     layout_set_panel(l);
     shape_chunk(l);
@@ -109,10 +122,12 @@ static void measure_lattice(way *w) {
     i64 widest = l->bundle > 1 && l->panel > 1 ? 1 : MOST_SLAB_CHANNELS / max_of(channels, g->source.size[CHANNEL]);
     w->ends[SLAB] = steps_to(l->bundle, 4, groups, widest);
     w->ends[UNFOLDED] = (i8)(l->t.lanes == ACROSS_PIXELS ? windowed + 1 : 1);
-    /* Half panels give many threads weights of their own. Packed weights keep one form for all batch sizes. */
-    bool halves = l->t.lanes == ACROSS_CHANNELS && channels > whole / 2 && !(p->flags & KILN_PACKED_WEIGHTS) &&
-                  ceil_div(channels, whole) * groups < p->threads && p->threads > 2;
-    w->ends[HALF_PANELS] = (i8)(1 + halves);
+    /* Narrow panels give many threads weights of their own. Packed weights keep one form for all batch sizes. */
+    bool narrows = l->t.lanes == ACROSS_CHANNELS && !(p->flags & KILN_PACKED_WEIGHTS) && p->threads > 2;
+    w->ends[HALVINGS] = 1;
+    for (i64 panel = whole; narrows && panel > g->product->lanes && ceil_div(channels, panel) * groups < p->threads;
+         panel /= 2)
+        w->ends[HALVINGS]++;
 }
 
 /* ---- The walk ---- */
@@ -123,7 +138,7 @@ static bool is_known(const search *s, lattice_point point) {
     for (const trial *t = s->trials; t < s->trials + s->count; t++) {
         const i8 *a = t->point.at, *b = point.at;
         if (t->point.way == point.way && !memcmp(t->tile, tile, sizeof t->tile) && a[NARROWING] == b[NARROWING] &&
-            a[UNFOLDED] == b[UNFOLDED] && a[HALF_PANELS] == b[HALF_PANELS])
+            a[UNFOLDED] == b[UNFOLDED] && a[HALVINGS] == b[HALVINGS])
             return true;
     }
     return false;

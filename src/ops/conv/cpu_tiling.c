@@ -13,6 +13,24 @@ tensor_view view_like(const tensor_view *like, int index, const conv_strides *s)
     return v;
 }
 
+static axis_zones zones_of(tap_rule r, i64 source, i64 target, i64 taps) {
+    axis_zones z = {0};
+    if (r.down > 1 || taps > MOST_ZONED_TAPS || llabs(r.dilation) < 4 * r.up) return z;
+    for (i64 start = 0; start < target; start = z.end[z.count++]) {
+        i64 end = target;
+        for (i64 tap = 0; tap < taps; tap++) {
+            i64 place = tap * r.dilation + r.origin;
+            i64 low = ceil_div(max_of(-place, 0), r.up), high = ceil_div(max_of(source - place, 0), r.up);
+            if (start < high) end = min_of(end, start < low ? low : high);
+            z.has_tap[z.count] |= (u32)(low <= start && start < high) << tap;
+        }
+        z.end[z.count] = end;
+        z.taps += __builtin_popcount(z.has_tap[z.count]);
+        z.share += __builtin_popcount(z.has_tap[z.count]) * (double)(end - start) / ((double)taps * (double)target);
+    }
+    return z.count > 1 && z.share < 0.95 ? z : (axis_zones){0};
+}
+
 geometry geometry_of(const conv_problem *p, bool backward) {
     const conv_axis *a = p->axis;
     const operand *operands = p->base.operands;
@@ -27,7 +45,8 @@ geometry geometry_of(const conv_problem *p, bool backward) {
                   .target = backward ? x : y,
                   .rule[OUTER] = {1, 1, 1, 0},
                   .room = min_of(SCRATCH_FLOATS, p->base.device->cpu.l2_bytes * 3 / 4 / (i64)sizeof(float)),
-                  .looks_ahead = problem_bytes(&p->base) > (double)p->base.device->cpu.l2_bytes / 2};
+                  .looks_ahead =
+                      problem_bytes(&p->base) > (double)(p->base.threads * p->base.device->cpu.l2_bytes) / 2};
     const conv_strides *w = &p->w;
     g.weights =
         (tensor_view){CONV_W,
@@ -40,6 +59,7 @@ geometry geometry_of(const conv_problem *p, bool backward) {
         i64 down = a[i].y == 1 ? max_of(min_of(a[i].x, a[i].taps), a[i].stride) : a[i].stride;
         g.rule[DEPTH + i] = backward ? (tap_rule){1, down, -a[i].dilation, a[i].pad}
                                      : (tap_rule){a[i].stride, 1, a[i].dilation, -a[i].pad};
+        g.zones[DEPTH + i] = zones_of(g.rule[DEPTH + i], g.source.size[DEPTH + i], g.target.size[DEPTH + i], a[i].taps);
     }
     return g;
 }
@@ -87,6 +107,19 @@ static patch_axis plan_axis(tap_rule r, i64 tile, i64 taps, bool contiguous, boo
     return shared.planes * shared.length <= each.planes * each.length ? shared : each;
 }
 
+/* A pointwise pass over channels-last f32 that meets no padding. */
+static bool can_read_in_place(const layout *l) {
+    const geometry *g = &l->g;
+    if (l->t.lanes != ACROSS_CHANNELS || l->t.splits || g->source.type != KILN_F32 || g->source.stride[CHANNEL] != 1)
+        return false;
+    for (int i = DEPTH; i < PLACE_AXES; i++) {
+        tap_rule r = g->rule[i];
+        if (g->weights.size[i] != 1 || r.origin || (g->target.size[i] - 1) * r.up >= g->source.size[i] * r.down)
+            return false;
+    }
+    return true;
+}
+
 static void lay_out_patch(layout *l) {
     const geometry *g = &l->g;
     bool across_pixels = l->t.lanes == ACROSS_PIXELS;
@@ -95,6 +128,13 @@ static void lay_out_patch(layout *l) {
         bool unfolded = i > WIDTH - l->t.unfolded;
         l->axis[i] = plan_axis(g->rule[i], l->tile[i], i == OUTER ? 1 : l->chunk[i], across_pixels, unfolded);
         l->patch_pixels *= l->axis[i].planes * l->axis[i].length;
+    }
+    l->reads_in_place = can_read_in_place(l);
+    if (l->reads_in_place) {
+        for (int i = 0; i < BOX_AXES; i++)
+            l->patch_stride[i] = g->source.stride[i] * (i < PLACE_AXES && l->axis[i].length > 1 ? l->axis[i].step : 1);
+        l->patch_floats = 0;
+        return;
     }
     /* Elements that are broadcast may lie any way, so they keep the source's order. */
     const i64 *given = g->source.stride;
@@ -161,8 +201,14 @@ void layout_complete(layout *l) {
     lay_out_patch(l);
     lay_out_pixels(l);
     lay_out_weights(l);
-    i64 pairs = l->chunk[OUTER] * l->chunk_taps + (l->t.lanes == ACROSS_PIXELS ? 0 : l->tile_pixels);
-    i64 bytes = l->phases * (i64)sizeof(tile_phase) + pairs * (i64)sizeof(offset_pair);
+    i64 terms = l->chunk[OUTER];
+    l->zones = 1;
+    for (int i = DEPTH; i < PLACE_AXES; i++) {
+        terms *= has_zones(l, i) ? l->g.zones[i].taps : l->chunk[i];
+        if (has_zones(l, i)) l->zones *= l->g.zones[i].count;
+    }
+    i64 pairs = terms + (l->t.lanes == ACROSS_PIXELS ? 0 : l->tile_pixels);
+    i64 bytes = l->phases * l->zones * (i64)sizeof(tile_phase) + pairs * (i64)sizeof(offset_pair);
     l->table_floats = round_up(bytes / (i64)sizeof(float), LINE_FLOATS);
 }
 
@@ -218,9 +264,19 @@ static double share_of_taps(const layout *l, int axis) {
     return larger((double)met / ((double)samples * (double)target), 0.1);
 }
 
+/* Each run of memory is found through a page table and starts with a wait, which costs as much as two more lines. */
+static double pixels_fetched(const tensor_view *v, const i64 *size, i64 channels) {
+    bool last = llabs(v->stride[v->size[CHANNEL] > 1 ? CHANNEL : GROUP]) == 1;
+    i64 run = last ? channels : 1;
+    bool whole = !last || channels >= v->size[GROUP] * v->size[CHANNEL];
+    for (int i = WIDTH; i > OUTER && whole; i--) run *= size[i], whole = size[i] >= v->size[i];
+    return (double)(size[OUTER] * size[DEPTH] * size[HEIGHT] * size[WIDTH]) *
+           (1 + 32 / (double)max_of(run, LINE_FLOATS));
+}
+
 layout_costs layout_estimate(const layout *l) {
     const geometry *g = &l->g;
-    layout_costs c = {.tiles = 1, .tap_chunks = 1, .taps = 1};
+    layout_costs c = {.tiles = 1, .tap_chunks = 1, .taps = 1, .products = (double)l->phases, .unevenness = 1};
     box_block patch = {0}, pixels = {0}, weights = {0};
     i64 step[PLACE_AXES], down[PLACE_AXES];
     double planes = 1;
@@ -235,7 +291,11 @@ layout_costs layout_estimate(const layout *l) {
         weights.size[i] = l->chunk[i];
         if (i == OUTER) continue;
         c.tap_chunks *= (double)ceil_div(g->weights.size[i], l->chunk[i]);
-        c.taps *= (double)l->chunk[i] * share_of_taps(l, i);
+        double share = has_zones(l, i) ? larger(g->zones[i].share, 0.1) : share_of_taps(l, i);
+        double part = (double)l->tile[i] / (double)max_of(g->target.size[i], 1);
+        c.taps *= (double)l->chunk[i] * share;
+        if (part < 0.5) c.unevenness /= larger(share, 0.75);
+        if (has_zones(l, i)) c.products *= 1 + (double)(g->zones[i].count - 1) * part;
     }
     c.channel_chunks = (double)ceil_div(max_of(g->source.size[CHANNEL], 1), l->chunk[OUTER]);
     c.slabs = (double)ceil_div(g->target.size[GROUP], l->tile[GROUP]);
@@ -245,17 +305,32 @@ layout_costs layout_estimate(const layout *l) {
     weights.size[GROUP] = min_of(l->bundle, g->target.size[GROUP]);
     patch.size[CHANNEL] = l->chunk[OUTER];
     pixels.size[CHANNEL] = weights.size[CHANNEL] = l->panel;
-    c.patch = planes * move_cycles(l, &g->source, &patch, l->patch_stride, step);
+    c.source_pixels = planes * pixels_fetched(&g->source, patch.size, l->chunk[OUTER] * l->tile[GROUP]);
+    c.target_pixels = pixels_fetched(&g->target, l->tile, l->tile[CHANNEL] * l->tile[GROUP]);
+    if (!l->reads_in_place) c.patch = planes * move_cycles(l, &g->source, &patch, l->patch_stride, step);
     c.pixels = (apart ? (double)l->phases : 1) * move_cycles(l, &g->target, &pixels, l->pixel_stride, down);
     if (l->t.supply != WEIGHTS_IN_PLACE) c.weights = move_cycles(l, &g->weights, &weights, l->weight_stride, NULL);
     c.tables = 400 + (double)l->table_floats / 3 + (double)l->patch_floats / 8;
     return c;
 }
 
+double spilled_share(const conv_problem *p, double floats) {
+    double fills = floats * sizeof(float) / (double)p->base.device->cpu.l2_bytes;
+    return smaller(larger((fills - 0.4) / 1.3, 0), 1);
+}
+
+double far_floats(const conv_problem *p, operand_parts outer, operand_parts inner) {
+    double tasks = turns_of(p, outer.count * inner.count);
+    double outers = 1 + (tasks - 1) / inner.count, inners = smaller(tasks, inner.count);
+    outers += (tasks - outers) * spilled_share(p, outer.floats + inner.floats);
+    inners += (tasks - inners) * spilled_share(p, outer.floats + inners * inner.floats);
+    return outers * outer.floats + inners * inner.floats;
+}
+
 double threaded_seconds(const conv_problem *p, double cycles, i64 tasks) {
-    const double hertz = 2.5e9, start_threads = 2e-6;
-    i64 threads = p->base.threads;
+    double start_threads = 1e-6 * (1 + (double)p->base.threads / 4);
+    bool shared = min_of(tasks, p->base.threads) > 1;
     /* Cores seldom keep pace, and the slowest is still at its last task when the others are done. */
-    double turns = (double)ceil_div(tasks, threads) + (min_of(tasks, threads) > 1 ? 0.1 : 0);
-    return cycles / hertz * turns / (double)tasks + (min_of(tasks, threads) > 1) * start_threads;
+    double turns = turns_of(p, (double)tasks) + shared * (0.04 + 0.01 * (double)min_of(p->base.threads, 16));
+    return seconds_of(cycles * turns / (double)tasks) + shared * start_threads;
 }

@@ -22,6 +22,7 @@ enum {
     SCRATCH_FLOATS = 1 << 16,
     MOST_AXIS_TAPS = 64, /* in a chunk */
     MOST_TERMS = 1024,   /* of one sum in a chunk: so many products of two i8 have an exact sum in f32 */
+    MOST_ZONED_TAPS = 3,
     LINE_FLOATS = 16,
 };
 
@@ -30,6 +31,15 @@ enum {
 typedef struct {
     i64 up, down, dilation, origin;
 } tap_rule;
+
+/* Widely dilated taps meet padding on much of an axis. It is then cut into zones, each with only the taps that it
+ * needs. */
+typedef struct {
+    i64 count, taps; /* no zones if the axis is not cut; the taps of all together */
+    i64 end[2 * MOST_ZONED_TAPS + 1];
+    u32 has_tap[2 * MOST_ZONED_TAPS + 1]; /* a bit for each */
+    double share;                         /* of the axis's pairs of a position and a tap, those that are left */
+} axis_zones;
 
 typedef struct {
     int operand;
@@ -43,6 +53,7 @@ typedef struct {
     const box_kernels *box;
     tensor_view source, target, weights;
     tap_rule rule[PLACE_AXES];
+    axis_zones zones[PLACE_AXES];
     i64 room;         /* the floats of the scratch that a task may fill */
     bool looks_ahead; /* the tensors are too large to be in the cache already */
 } geometry;
@@ -59,11 +70,12 @@ typedef struct {
     bool backward; /* y is the source */
     lane_use lanes;
     weight_supply supply;
-    int unfolded;          /* so many of the innermost axes have a plane for each tap */
-    i32 tile[BOX_AXES];    /* of the target, in one task */
-    i32 chunk[PLACE_AXES]; /* source channels, and taps */
-    i32 panel;             /* the most lanes that a panel fills */
-    i32 splits;            /* backward weights: the tiles are shared out among so many partial sums */
+    bool channels_outermost; /* in the order of the tasks, so that a thread keeps its weights and not its pixels */
+    int unfolded;            /* so many of the innermost axes have a plane for each tap */
+    i32 tile[BOX_AXES];      /* of the target, in one task */
+    i32 chunk[PLACE_AXES];   /* source channels, and taps */
+    i32 panel;               /* the most lanes that a panel fills */
+    i32 splits;              /* backward weights: the tiles are shared out among so many partial sums */
 } tiling;
 
 /* On each axis a patch has `planes` runs of `length` source positions, `step` apart. Tap t reads plane t % planes.
@@ -72,9 +84,9 @@ typedef struct {
     i64 planes, length, step, plane_stride;
 } patch_axis;
 
-/* The pixels of a tile that are in one phase, and the taps that they use. */
+/* The pixels of a tile that are in one phase or zone, and the taps that they use. */
 typedef struct {
-    offset_pair *pixels, *terms; /* patch and pixel offsets; patch and weight offsets, source channels outermost */
+    offset_pair *pixels, *terms; /* patch and pixel offsets; patch and weight offsets */
     i64 pixel_count, taps;
     i64 start[PLACE_AXES], size[PLACE_AXES]; /* in the tile, `down` apart */
 } tile_phase;
@@ -90,10 +102,12 @@ typedef struct {
     i64 patch_stride[BOX_AXES], pixel_stride[BOX_AXES], weight_stride[BOX_AXES];
     bool taps_apart;          /* weights are [tap][source channel][width], and otherwise [source channel][tap][width] */
     i64 phases, phase_floats; /* ACROSS_PIXELS keeps each phase apart in the pixel buffer */
+    i64 zones;                /* the most in a tile */
     i64 tile_pixels, chunk_taps, patch_pixels;
     i64 patch_floats, pixel_floats, weight_floats; /* pixels of one panel; weights of one panel and bundle */
     i64 table_floats;
-    bool sums_in_place; /* the target itself stands in for the pixel buffer */
+    bool reads_in_place; /* the source itself stands in for the patch */
+    bool sums_in_place;  /* the target itself stands in for the pixel buffer */
 } layout;
 
 geometry geometry_of(const conv_problem *p, bool backward);
@@ -103,6 +117,11 @@ tensor_view view_like(const tensor_view *like, int index, const conv_strides *s)
 void layout_complete(layout *l);
 /* The layout of the plan's candidate. */
 void layout_from(layout *l, const kiln_plan *plan);
+
+/* Across pixels a row is one run of vectors, which is not cut. */
+static inline bool has_zones(const layout *l, int axis) {
+    return l->g.zones[axis].count && l->t.lanes != ACROSS_PIXELS;
+}
 
 /* The block of a tensor, to be moved to or from a buffer with these strides. */
 box box_of(const tensor_view *v, const box_block *block, const i64 stride[BOX_AXES]);
@@ -144,7 +163,15 @@ static inline i64 offset_of(const box_block *block, const i64 *stride, int axes)
     return offset;
 }
 
-/* ---- Choosing ---- */
+/* The `index`-th block of the target in the order of the tasks. */
+static inline box_block task_block(const i64 size[BOX_AXES], const i64 most[BOX_AXES], i64 index,
+                                   bool channels_outermost) {
+    i64 columns = ceil_div(size[GROUP], most[GROUP]) * ceil_div(size[CHANNEL], most[CHANNEL]);
+    i64 places = channels_outermost ? box_block_count(size, most) / columns : 1;
+    return box_block_at(size, most, channels_outermost ? index % places * columns + index / places : index);
+}
+
+/* ---- Choosing. The bare factors in the solvers' estimates are fitted to timings on 2 and on 14 cores. ---- */
 
 /* Unlike fmin and fmax these are not calls, which would take much of the time of planning. */
 static inline double smaller(double a, double b) { return a < b ? a : b; }
@@ -161,9 +188,31 @@ bool layout_fit(layout *l, i64 limit, i64 pixel_panels, i64 weight_panels);
 typedef struct {
     double tiles, tap_chunks, channel_chunks, slabs, bundles, panels; /* how many the problem has of each */
     double taps;                           /* of a chunk, less those that meet only padding */
+    double products;                       /* in a tile: one for each phase or zone */
+    double unevenness;                     /* the most work in a tile, over the average */
+    double target_pixels;                  /* of a tile. For both, short runs of memory count as longer ones. */
+    double source_pixels;                  /* that a tile reads */
     double tables, patch, pixels, weights; /* to make or move one */
 } layout_costs;
 
 layout_costs layout_estimate(const layout *l);
+
+/* A task joins a part of one operand to a part of another. */
+typedef struct {
+    double count, floats; /* the parts, and the size of one */
+} operand_parts;
+
+/* The share of so many floats that a core's own cache loses between two passes over them. */
+double spilled_share(const conv_problem *p, double floats);
+/* The floats that the busiest thread fetches from beyond its own cache, when the `inner` part changes fastest. */
+double far_floats(const conv_problem *p, operand_parts outer, operand_parts inner);
+/* What a thread waits for one such float, in cycles. */
+static inline double far_cycles(const conv_problem *p) { return p->base.device->cpu.slow_last_cache ? 0.8 : 0.35; }
+/* The most tasks that a thread gets. */
+static inline double turns_of(const conv_problem *p, double tasks) {
+    return (double)ceil_div((i64)tasks, p->base.threads);
+}
+/* The time of a thread's cycles. */
+static inline double seconds_of(double cycles) { return cycles / 2.5e9; }
 /* The time of `cycles` in all, which come in `tasks` equal parts. */
 double threaded_seconds(const conv_problem *p, double cycles, i64 tasks);

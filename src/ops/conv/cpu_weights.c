@@ -43,13 +43,19 @@ static double estimate(const layout *l, layout_costs c) {
     product one = {.rows = (i64)ceil(c.taps * (double)g->source.size[CHANNEL] / c.channel_chunks / phases),
                    .columns = round_up(channels * l->bundle, g->product->lanes),
                    .lanewise = l->t.lanes == ACROSS_GROUPS};
-    double multiply = phases * g->product->cycles(&one, (double)l->tile_pixels / phases);
-    double cycles =
-        c.tiles * (blocks * (c.tables + c.patch) + chunks * c.panels * (c.slabs * c.pixels + c.bundles * multiply));
+    double multiply = 1.2 * c.products * g->product->cycles(&one, (double)l->tile_pixels / c.products);
+    double cycles = c.tiles * (blocks * (c.tables + 0.4 * c.patch) +
+                               chunks * c.panels * (c.slabs * 0.4 * c.pixels + c.bundles * multiply));
     double finishing = c.bundles * chunks * c.panels * c.weights, partial = blocks * (double)block_floats(l);
-    if (l->t.splits == 1) return threaded_seconds(g->problem, cycles + finishing + partial / 8, (i64)blocks);
-    cycles *= (double)ceil_div((i64)c.tiles, l->t.splits) * l->t.splits / c.tiles;
-    return threaded_seconds(g->problem, cycles + partial * l->t.splits, (i64)blocks * l->t.splits) +
+    double tiles = (double)ceil_div((i64)c.tiles, l->t.splits), far = far_cycles(g->problem);
+    double groups = tiles * (double)l->tile[GROUP];
+    operand_parts source = {chunks * c.slabs * l->t.splits, groups * c.source_pixels * (double)l->chunk[OUTER]};
+    operand_parts target = {blocks / chunks / c.slabs, groups * c.target_pixels * (double)l->tile[CHANNEL]};
+    double seconds = seconds_of(0.5 * far * far_floats(g->problem, source, target));
+    if (l->t.splits == 1) return seconds + threaded_seconds(g->problem, cycles + finishing + partial / 8, (i64)blocks);
+    cycles *= tiles * l->t.splits / c.tiles;
+    return seconds +
+           threaded_seconds(g->problem, cycles + 2.6 * far * partial * l->t.splits, (i64)blocks * l->t.splits) +
            threaded_seconds(g->problem, finishing, (i64)blocks);
 }
 
@@ -197,6 +203,7 @@ static void finish_block(const worker *k, const box_block *block, float *sums) {
 static void join_shares(const worker *k, float *shares) {
     const layout *l = k->layout;
     i64 blocks = block_count(l), floats = blocks * block_floats(l);
+#pragma omp barrier
 #pragma omp for schedule(static)
     for (i64 at = 0; at < floats; at += PIECE_FLOATS)
         for (i64 split = 1; split < l->t.splits; split++)
@@ -208,7 +215,7 @@ static void join_shares(const worker *k, float *shares) {
     }
 }
 
-static void run_thread(const layout *l, const call *c) {
+static void run_thread(const layout *l, const call *c, task_queue *queue) {
     _Alignas(64) float scratch[SCRATCH_FLOATS];
     worker k; /* too large to clear for each call */
     k.layout = l, k.call = c;
@@ -220,8 +227,8 @@ static void run_thread(const layout *l, const call *c) {
     memset(scratch, 0, (size_t)(k.sums - scratch) * sizeof(float));
     i64 blocks = block_count(l);
     float *shares = l->t.splits > 1 ? (float *)c->workspace : NULL;
-#pragma omp for schedule(dynamic)
-    for (i64 task = 0; task < l->t.splits * blocks; task++) {
+    task_cursor cursor = tasks_join(queue);
+    for (i64 task; (task = tasks_next(&cursor)) >= 0;) {
         box_block block = box_block_at(l->g.weights.size, l->chunk, task % blocks);
         sum_share(&k, &block, task / blocks, shares ? shares + task * block_floats(l) : k.sums);
         if (!shares) finish_block(&k, &block, k.sums);
@@ -231,8 +238,9 @@ static void run_thread(const layout *l, const call *c) {
 
 static kiln_status run(const kiln_plan *plan, const call *c) {
     const layout *l = plan->state;
-#pragma omp parallel num_threads(threads_up_to(plan->problem->threads)) if (l->t.splits * block_count(l) > 1)
-    run_thread(l, c);
+    task_queue queue = {l->t.splits * block_count(l)};
+#pragma omp parallel num_threads(threads_up_to(plan->problem->threads)) if (queue.count > 1)
+    run_thread(l, c, &queue);
     return KILN_OK;
 }
 

@@ -10,7 +10,7 @@ typedef struct {
 
 typedef struct {
     const layout *layout;
-    float *patch;
+    float *patch; /* a buffer, or a place in the source if that is read in place */
     tile_phase *phases;
     i64 phase_count;
     box_block tile, chunk; /* what the tables were made for */

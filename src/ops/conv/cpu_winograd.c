@@ -7,6 +7,7 @@
 
 /* Beyond these, tiles are mostly empty or their lists grow long. */
 enum { MOST_STRIDE = 8, MOST_DILATION = 64, MOST_TAPS = 256, MOST_STAGED_FLOATS = 1 << 19 };
+enum { MOST_SHARED_FLOATS = 1 << 25, MOST_THREAD_FLOATS = 1 << 20 };
 
 /* ---- Tiles ---- */
 
@@ -63,7 +64,8 @@ static i64 odd_lines(i64 floats) { return (ceil_div(floats, LINE_FLOATS) | 1) * 
 void winograd_lay_out(winograd *w, i64 channels, i64 weight_channels) {
     i64 lanes = w->g.product->lanes, odd = w->g.source.size[CHANNEL] - winograd_whole_channels(w);
     w->block[GROUP] = 1, w->block[CHANNEL] = w->s.block[CHANNEL];
-    w->width = round_up(w->s.panel, lanes);
+    /* The micro-kernel walks down a wide panel in strips. */
+    w->width = w->s.panel > w->g.product->panel ? spread(w->s.panel) : w->s.panel;
     w->widest_chunk = w->s.chunk + odd;
     w->row = spread(round_up(min_of(channels + odd, w->g.source.size[CHANNEL]) * w->pieces, lanes));
     w->source_point = odd_lines(w->tiles * w->row);
@@ -82,28 +84,23 @@ void winograd_from(winograd *w, const kiln_plan *plan) {
     set_block(w);
 }
 
-void winograd_offer(proposals *out, const winograd *w, double seconds, size_t workspace) {
-    const winograd_settings *s = &w->s;
+void winograd_keep(winograd_best *best, const winograd *w, double seconds, i64 workspace_floats) {
+    i64 most = MOST_SHARED_FLOATS + w->g.problem->base.threads * (i64)MOST_THREAD_FLOATS;
+    if (workspace_floats <= most) *best = (winograd_best){w->s, seconds, (size_t)workspace_floats * sizeof(float)};
+}
+
+static void offer_best(proposals *out, const winograd_best *best) {
+    const winograd_settings *s = &best->settings;
+    static const char *const makings[] = {"chunk", "thread", "ahead"};
     char end[48];
     if (s->splits) snprintf(end, sizeof end, " channels=%d splits=%d", s->channels, s->splits);
-    else snprintf(end, sizeof end, "%s%s", s->source_ahead ? " source" : "", s->weights_ahead ? " weights" : "");
-    offer(out, s, sizeof *s, 1.2 * seconds, workspace, "tile=%d/%d block=%dx%dx%dx%dx%d panel=%d chunk=%d%s",
+    else snprintf(end, sizeof end, " weights=%s%s", makings[s->making], s->source_ahead ? " source=ahead" : "");
+    offer(out, s, sizeof *s, best->seconds, best->workspace, "tile=%d/%d block=%dx%dx%dx%dx%d panel=%d chunk=%d%s",
           s->outputs, s->points, s->block[OUTER], s->block[DEPTH], s->block[HEIGHT], s->block[WIDTH], s->block[CHANNEL],
           s->panel, s->chunk, end);
 }
 
 /* ---- Costs ---- */
-
-double winograd_wait(double floats, double busy) {
-    const double cycles_per_float = 0.5; /* from the last-level cache */
-    double moving = floats * cycles_per_float;
-    return larger(moving - busy, 0) + smaller(moving, busy) / 4;
-}
-
-double winograd_spill(const winograd *w, double floats) {
-    double fills = floats * sizeof(float) / (double)w->g.problem->base.device->cpu.l2_bytes;
-    return smaller(larger((fills - 0.6) / 0.7, 0), 1);
-}
 
 /* For one channel of a block that is moved `channels` at a time. */
 static double staging_cycles(const winograd *w, const tensor_view *v, const i64 *size, i64 channels) {
@@ -111,14 +108,14 @@ static double staging_cycles(const winograd *w, const tensor_view *v, const i64 
     i64 stride[BOX_AXES] = {[GROUP] = 1, 1};
     for (i64 i = WIDTH, floats = channels; i >= OUTER; floats *= size[i--]) stride[i] = floats;
     box b = box_of(v, &block, stride);
-    const double waiting = 0.6; /* the share of a move that is left without the copy */
     double cycles = w->g.box->cycles(&b, v->operand == w->g.problem->output);
-    return cycles * (is_direct_view(v) ? waiting : 1) / (double)channels;
+    return cycles * (is_direct_view(v) ? 0.4 : 0.9) / (double)channels;
 }
 
 /* For one tile of one channel, with the points going to or coming from the level-2 cache. */
 static double transform_cycles(const winograd *w, double per_point) {
-    return (double)w->points * (per_point / w->g.product->lanes + 0.125);
+    double tiles = (double)w->points / (double)(w->axis[HEIGHT].points * w->axis[WIDTH].points);
+    return ((double)w->points * per_point + 11 * tiles) / w->g.product->lanes;
 }
 
 static winograd_costs costs_of(const winograd *w, double weights) {
@@ -131,18 +128,19 @@ static winograd_costs costs_of(const winograd *w, double weights) {
         c.tiles *= (double)winograd_tiles(&w->axis[i], g->target.size[i]) / blocks;
         fill *= (double)g->target.size[i] / blocks / (double)w->block[i];
     }
+    c.pixels = fill * (double)places_in(w->reach);
     c.source = fill * staging_cycles(w, &g->source, w->reach, min_of(g->source.size[CHANNEL], 64)) +
-               c.tiles * (double)w->pieces * transform_cycles(w, 3.5);
-    c.target = fill * staging_cycles(w, &g->target, w->block, min_of(g->target.size[CHANNEL], g->product->panel)) +
-               c.tiles * transform_cycles(w, 2.5);
+               c.tiles * (double)w->pieces * transform_cycles(w, 7.4);
+    c.target = fill * staging_cycles(w, &g->target, w->block, min_of(g->target.size[CHANNEL], WIDEST_PANEL)) +
+               c.tiles * transform_cycles(w, 4.5);
     return c;
 }
 
 static double weight_cycles(const winograd *w) {
     const i64 *all = w->g.weights.size, size[] = {min_of(all[OUTER], LINE_FLOATS), all[DEPTH], all[HEIGHT], all[WIDTH]};
-    double moving = staging_cycles(w, &w->g.weights, size, min_of(all[CHANNEL], w->g.product->panel));
-    if (w->g.problem->base.flags & KILN_PACKED_WEIGHTS) moving = (double)places_in(size) / 4;
-    return moving / (double)size[OUTER] + (double)w->pieces * transform_cycles(w, 2);
+    double moving = staging_cycles(w, &w->g.weights, size, min_of(all[CHANNEL], WIDEST_PANEL));
+    if (w->g.problem->base.flags & KILN_PACKED_WEIGHTS) moving = (double)places_in(size) / 8;
+    return 0.6 * moving / (double)size[OUTER] + (double)w->pieces * transform_cycles(w, 4.1);
 }
 
 /* ---- The blocks worth trying ---- */
@@ -158,7 +156,8 @@ static void shape_block(winograd *w, i64 tiles, i64 widest) {
     }
 }
 
-static void visit_blocks(winograd *w, winograd_visitor *visit, void *context) {
+static void offer_form(winograd *w, winograd_judge *judge, proposals *out) {
+    winograd_best kept[] = {{.seconds = INFINITY}, {.seconds = INFINITY}, {.seconds = INFINITY}};
     static const i64 tile_counts[] = {7, 16, 32, 56, 96, 200, 400};
     double weights = weight_cycles(w);
     bool has_rows = w->g.weights.size[HEIGHT] > 1;
@@ -172,9 +171,11 @@ static void visit_blocks(winograd *w, winograd_visitor *visit, void *context) {
             set_block(w);
             if (places_in(w->reach) * LINE_FLOATS > MOST_STAGED_FLOATS) break;
             winograd_costs costs = costs_of(w, weights);
-            visit(w, &costs, context);
+            judge(w, &costs, kept);
         }
     }
+    for (int i = 0; i < COUNT(kept); i++)
+        if (kept[i].seconds < INFINITY) offer_best(out, &kept[i]);
 }
 
 /* For one source channel and filter, with the weights' transform counted as so many tiles. */
@@ -197,11 +198,11 @@ static bool is_suitable(const geometry *g) {
            min_of(p->channels, p->filters) >= g->product->lanes;
 }
 
-bool winograd_visit(const conv_problem *p, proposals *out, winograd_visitor *visit, void *context) {
+void winograd_propose(const conv_problem *p, winograd_judge *judge, proposals *out) {
     winograd w = {.g = geometry_of(p, p->pass == PASS_BACKWARD_DATA)};
     if (!is_suitable(&w.g)) {
         decline(out, "it needs floating point, several taps in a row, and a whole vector of channels and of filters");
-        return false;
+        return;
     }
     i32 best[ROW_POINTS + 1];
     double least[ROW_POINTS + 1], bar = INFINITY;
@@ -218,9 +219,8 @@ bool winograd_visit(const conv_problem *p, proposals *out, winograd_visitor *vis
     for (i32 points = 4; points <= ROW_POINTS; points += 2) {
         if (least[points] >= bar) continue;
         set_form(&w, points, best[points]);
-        visit_blocks(&w, visit, context);
+        offer_form(&w, judge, out);
         visited = true;
     }
     if (!visited) decline(out, "it would save no multiplications");
-    return visited;
 }

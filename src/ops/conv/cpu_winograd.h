@@ -9,6 +9,12 @@
 
 #include "ops/conv/cpu_transform.h"
 
+enum { WIDEST_PANEL = 64, BLOCK_CYCLES = 1700 /* to list a block's tiles */ };
+
+/* Where transformed weights are made: a chunk at a time in each task, once in each thread that needs them, or once for
+ * all. */
+typedef enum { MADE_BY_CHUNK, MADE_BY_THREAD, MADE_AHEAD } weight_making;
+
 /* A candidate's settings. */
 typedef struct {
     i32 points, outputs; /* of a tile, on each axis that is transformed */
@@ -16,8 +22,8 @@ typedef struct {
     i32 panel, chunk;    /* filters and source channels that are transformed at a time */
     i32 channels;        /* backward weights: source channels in one task */
     i32 splits;          /* backward weights: the blocks are shared out among so many partial sums */
-    /* Transformed once for all tasks, into the workspace. */
-    bool source_ahead, weights_ahead;
+    weight_making making;
+    bool source_ahead; /* the source is transformed once for all tasks */
 } winograd_settings;
 
 typedef struct {
@@ -36,7 +42,7 @@ typedef struct {
 
     i64 block[BOX_AXES], tiles;  /* the most in a block */
     i64 reach[BOX_AXES];         /* the most of the source that it reads */
-    i64 width, widest_chunk;     /* the whole vectors of a panel; the last chunk also has the odd channels */
+    i64 width, widest_chunk;     /* the floats in a row of a panel; the last chunk also has the odd channels */
     i64 row, source_point;       /* the transformed source: floats from tile to tile, and from point to point */
     i64 weight_point, sum_point; /* the same for transformed weights of a panel, and for its transformed pixels */
     i64 line_floats, staging_floats;
@@ -52,26 +58,31 @@ static inline bool is_direct_view(const tensor_view *v) { return v->type == KILN
 /* The work of an average block, in cycles. */
 typedef struct {
     double blocks, tiles; /* how many there are in all groups, and in one block */
+    double pixels;        /* of the source, in one block */
     double source;        /* to transform one source channel */
     double target;        /* to transform one filter's pixels, either way */
     double weights;       /* to transform the weights of one source channel and filter, either way */
 } winograd_costs;
 
-/* Is called for each form of tile and shape of block that is worth trying, with `s.block` set on the axes of place. */
-typedef void winograd_visitor(winograd *w, const winograd_costs *costs, void *context);
-/* False if Winograd's method cannot pay, and then the solver has declined. */
-bool winograd_visit(const conv_problem *p, proposals *out, winograd_visitor *visit, void *context);
-/* The cycles that a thread waits for so many floats that are not in its level-2 cache, while it works for `busy`. */
-double winograd_wait(double floats, double busy);
-/* The share of so many floats that a core's own cache loses between two passes over them. */
-double winograd_spill(const winograd *w, double floats);
+typedef struct {
+    winograd_settings settings;
+    double seconds;
+    size_t workspace;
+} winograd_best;
+
+/* Judges the settings that go with a form of tile and a shape of block, which are set. `kept` has the best so far for
+ * that form, one for each weight_making. */
+typedef void winograd_judge(winograd *w, const winograd_costs *costs, winograd_best *kept);
+/* Offers what the judge has kept, or declines if Winograd's method cannot pay. */
+void winograd_propose(const conv_problem *p, winograd_judge *judge, proposals *out);
+/* Makes these settings the best, unless they need too much workspace. */
+void winograd_keep(winograd_best *best, const winograd *w, double seconds, i64 workspace_floats);
 
 /* Works out the sizes of the buffers. A transformed source has `channels`, and transformed weights `weight_channels`.
  */
 void winograd_lay_out(winograd *w, i64 channels, i64 weight_channels);
 /* The geometry and settings of the plan's candidate. */
 void winograd_from(winograd *w, const kiln_plan *plan);
-void winograd_offer(proposals *out, const winograd *w, double seconds, size_t workspace);
 
 /* ---- Running ---- */
 
@@ -83,6 +94,13 @@ i64 winograd_block_tiles(const winograd *w, const box_block *block);
 /* Source channels are cut into chunks of whole vectors, and the last one also takes the odd ones. */
 static inline i64 winograd_whole_channels(const winograd *w) {
     return w->g.source.size[CHANNEL] - w->g.source.size[CHANNEL] % w->g.product->lanes;
+}
+
+/* The `index`-th panel of a block's filters. */
+static inline box_block winograd_panel(const winograd *w, box_block block, i64 index) {
+    block.start[CHANNEL] += index * w->s.panel;
+    block.size[CHANNEL] = min_of(w->s.panel, block.size[CHANNEL] - index * w->s.panel);
+    return block;
 }
 
 /* The weights of the chunk that starts at a channel, for the group and the filters of a block. */
@@ -112,6 +130,8 @@ void weights_from_points(winograd_mover *m, const box_block *chunk, float *point
 /* Gives the floats of one source channel. */
 i64 winograd_weight_strides(const winograd *w, i64 stride[BOX_AXES]);
 
+/* Adds so many rows of a panel of points to the lookahead. */
+void expect_panel(winograd_mover *m, const float *points, i64 rows);
 /* These add to the lookahead what the functions above will read. */
 void expect_source(winograd_mover *m, const box_block *block, i64 channel, i64 end);
 void expect_weights_of(winograd_mover *m, const box_block *chunk);

@@ -1,22 +1,23 @@
 /* The forward and backward-data passes on a CPU, by Winograd's minimal filtering.
  * Tile:  a task makes a block of the target, for some panels of filters.
  * Flow:  transform the block's source; for each panel, multiply by the transformed weights at every point, and transform
- *        the sums back. An operand that many tasks need is transformed ahead, into the workspace.
+ *        the sums back. An operand that many tasks need is transformed ahead, or once by each thread.
  * Why:   transformed operands are two to four times as large, so a task's own stay in its core's cache. */
 #include "ops/conv/cpu_packed.h"
 #include "ops/conv/cpu_winograd.h"
 
-#include <math.h>
-
-enum { MOST_DEPTH = 192 /* of a sum in registers, whose rounding the transforms magnify */, MOST_AHEAD = 1 << 26 };
+enum { MOST_DEPTH = 192 /* of a sum in registers, whose rounding the transforms magnify */ };
 
 static i64 channels_of(const winograd *w) { return w->g.source.size[CHANNEL]; }
 static i64 panel_count(const winograd *w) { return ceil_div(w->g.target.size[CHANNEL], w->s.panel); }
 static i64 range_count(const winograd *w) { return ceil_div(w->g.target.size[CHANNEL], w->block[CHANNEL]); }
 static i64 task_count(const winograd *w) { return box_block_count(w->g.target.size, w->block); }
 
+/* Tasks that follow each other have the same filters, or else the same source. */
+static bool filters_are_outermost(const winograd *w) { return w->s.making != MADE_AHEAD || w->s.source_ahead; }
+
 static void lay_out(winograd *w) {
-    winograd_lay_out(w, channels_of(w), w->s.weights_ahead ? channels_of(w) : w->s.chunk);
+    winograd_lay_out(w, channels_of(w), w->s.making == MADE_BY_CHUNK ? w->s.chunk : channels_of(w));
 }
 
 /* The workspace is [block] of the source if that is ahead, [group][panel] of the weights if they are, and [thread]. */
@@ -25,123 +26,137 @@ static i64 shared_source(const winograd *w) {
 }
 
 static i64 shared_weights(const winograd *w) {
-    return w->s.weights_ahead ? w->g.target.size[GROUP] * panel_count(w) * winograd_floats(w, w->weight_point) : 0;
+    i64 panels = w->s.making == MADE_AHEAD ? w->g.target.size[GROUP] * panel_count(w) : 0;
+    return panels * winograd_floats(w, w->weight_point);
 }
 
 static i64 thread_floats(const winograd *w) {
-    i64 own = w->sum_point + !w->s.source_ahead * w->source_point + !w->s.weights_ahead * w->weight_point;
+    i64 panels = w->s.making == MADE_BY_THREAD ? w->block[CHANNEL] / w->s.panel : w->s.making == MADE_BY_CHUNK;
+    i64 own = w->sum_point + !w->s.source_ahead * w->source_point + panels * w->weight_point;
     return w->line_floats + w->staging_floats + winograd_floats(w, own);
 }
 
-static size_t workspace_bytes(const winograd *w) {
-    i64 floats = shared_source(w) + shared_weights(w) + w->g.problem->base.threads * thread_floats(w);
-    return (size_t)floats * sizeof(float);
+static i64 workspace_floats(const winograd *w) {
+    return shared_source(w) + shared_weights(w) + w->g.problem->base.threads * thread_floats(w);
 }
 
 /* ---- Choosing ---- */
 
-/* The cycles of one panel of one block, without the source's transform. */
-static double panel_cycles(const winograd *w, const winograd_costs *c, double panels) {
-    double channels = (double)channels_of(w), terms = channels * (double)w->pieces, points = (double)w->points;
-    double filters = (double)w->g.target.size[CHANNEL] / panels;
-    double runs = w->s.weights_ahead ? ceil(terms / MOST_DEPTH) : ceil(channels / w->s.chunk);
-    product one = {.rows = (i64)(c->tiles + 0.5), .columns = (i64)ceil(filters)};
-    double busy = points * runs * w->g.product->cycles(&one, terms / runs) * c->tiles / (double)one.rows;
+/* One panel of one block. */
+typedef struct {
+    double count, filters;        /* of panels, and in an average one */
+    double source, weights, sums; /* the floats of its points */
+    double cycles;                /* of its products, and of transforming the sums back */
+} panel_costs;
 
-    double source = points * c->tiles * terms, sums = points * c->tiles * filters, weights = points * terms * filters;
-    double spill = winograd_spill(w, source + sums + weights / (w->s.weights_ahead ? 1 : runs));
-    double far = spill * (source + 2 * sums * (w->s.weights_ahead ? 1 : runs));
-    if (w->s.weights_ahead) far += weights * winograd_spill(w, source + sums + weights * panels);
-    else far += winograd_spill(w, sums + weights / runs) * weights;
-    return busy + winograd_wait(far, busy) + filters * (c->target + (w->s.weights_ahead ? 0 : channels * c->weights));
+static panel_costs costs_of_panel(const winograd *w, const winograd_costs *c) {
+    const conv_problem *p = w->g.problem;
+    double terms = (double)(channels_of(w) * w->pieces), points = (double)w->points;
+    panel_costs panel = {.count = (double)panel_count(w)};
+    panel.filters = (double)w->g.target.size[CHANNEL] / panel.count;
+    panel.source = points * c->tiles * terms, panel.weights = points * terms * panel.filters;
+    panel.sums = points * c->tiles * panel.filters;
+    double chunks = w->s.making == MADE_BY_CHUNK ? (double)ceil_div(channels_of(w), w->s.chunk) : 1;
+    double runs = chunks * (double)ceil_div((i64)(terms / chunks), MOST_DEPTH);
+    product one = {.rows = (i64)(c->tiles + 0.5), .columns = (i64)(panel.filters + 0.99)};
+    double busy = w->g.product->cycles(&one, terms / runs) * c->tiles / (double)one.rows + 40;
+    /* What does not stay in the cache from one panel, or one chunk, to the next. */
+    double lost = spilled_share(p, panel.source + panel.sums + panel.weights / chunks) * (panel.source + panel.sums);
+    if (chunks > 1)
+        lost += spilled_share(p, panel.sums + (panel.source + panel.weights) / chunks) * 0.8 *
+                (panel.weights + chunks * panel.sums);
+    panel.cycles = points * runs * busy + 0.05 * panel.weights + lost * far_cycles(p) + panel.filters * c->target;
+    return panel;
 }
 
-static double ahead_seconds(const winograd *w, const winograd_costs *c) {
-    double channels = (double)channels_of(w), chunks = ceil(channels / w->s.chunk), cycles = 0, tasks = 0;
-    double groups = (double)w->g.target.size[GROUP], filters = groups * (double)w->g.target.size[CHANNEL];
+static double ahead_seconds(const winograd *w, const winograd_costs *c, const panel_costs *panel) {
+    double channels = (double)channels_of(w), chunks = (double)ceil_div(channels_of(w), w->s.chunk);
+    double far = far_cycles(w->g.problem), cycles = 0, tasks = 0;
     if (w->s.source_ahead) {
-        cycles += c->blocks * channels * (c->source + winograd_wait((double)(w->points * w->pieces) * c->tiles, 0));
+        cycles += c->blocks * (channels * c->source + far * panel->source);
         tasks += c->blocks * chunks;
     }
-    if (w->s.weights_ahead) {
-        cycles += filters * channels * (c->weights + winograd_wait((double)(w->points * w->pieces), 0));
-        tasks += groups * (double)panel_count(w) * chunks;
+    if (w->s.making == MADE_AHEAD) {
+        double panels = (double)w->g.target.size[GROUP] * panel->count;
+        cycles += panels * (panel->filters * channels * c->weights + 1.7 * far * panel->weights);
+        tasks += panels * chunks;
     }
     return tasks ? threaded_seconds(w->g.problem, cycles, (i64)tasks) : 0;
 }
 
-typedef struct {
-    winograd_settings settings;
-    double seconds;
-    size_t workspace;
-} best_settings;
+/* For tasks that share a block's filters among so many ranges. */
+static double task_seconds(const winograd *w, const winograd_costs *c, const panel_costs *panel, double ranges) {
+    const conv_problem *p = w->g.problem;
+    double channels = (double)channels_of(w), panels = panel->count / ranges, filters = panels * panel->filters;
+    double turns = turns_of(p, c->blocks * ranges), places = c->blocks / (double)p->groups;
+    bool by_filters = filters_are_outermost(w);
+    double sources = w->s.source_ahead ? 0 : !by_filters ? 1 + (turns - 1) / ranges : c->blocks > 1 ? turns : 1;
+    double makings = w->s.making == MADE_BY_CHUNK    ? turns
+                     : w->s.making == MADE_BY_THREAD ? 1 + (turns - 1) / places
+                                                     : 0;
+    double cycles = sources * channels * c->source + makings * channels * filters * c->weights;
 
-/* The best for each form of tile, with the weights ahead and without. */
-typedef struct {
-    best_settings best[ROW_POINTS / 2 + 1][2];
-} search;
+    operand_parts source = {c->blocks, w->s.source_ahead ? panel->source : 0.5 * channels * c->pixels};
+    operand_parts weights = {ranges, w->s.making == MADE_AHEAD ? panels * panel->weights
+                                                               : 0.4 * channels * filters * (double)conv_taps(p)};
+    double far = by_filters ? far_floats(p, weights, source) : far_floats(p, source, weights);
+    if (w->s.making == MADE_BY_THREAD)
+        far += (turns + makings) * panels * panel->weights *
+               spilled_share(p, panels * panel->weights + panel->source + panel->sums);
+    return seconds_of(cycles + far * far_cycles(p)) +
+           threaded_seconds(p, c->blocks * (ranges * BLOCK_CYCLES + panel->count * panel->cycles),
+                            (i64)(c->blocks * ranges));
+}
 
-static void consider_ranges(winograd *w, const winograd_costs *c, double panel, search *s) {
-    best_settings *best = &s->best[w->s.points / 2][w->s.weights_ahead];
-    double ahead = ahead_seconds(w, c), channels = (double)channels_of(w);
-    double source =
-        channels * (w->s.source_ahead ? winograd_wait((double)(w->points * w->pieces) * c->tiles, 0) : c->source);
+/* The search keeps the best for each form of tile and way of making the weights. */
+static void consider_ranges(winograd *w, const winograd_costs *c, const panel_costs *panel, winograd_best *kept) {
+    winograd_best *best = &kept[w->s.making];
+    double ahead = ahead_seconds(w, c, panel);
     i64 panels = panel_count(w);
     for (i64 each = panels; each; each = each > 1 ? ceil_div(each, 2) : 0) {
-        i64 ranges = ceil_div(panels, each), tasks = (i64)c->blocks * ranges;
-        double cycles = c->blocks * ((double)ranges * (source + 2000) + (double)panels * panel);
-        double seconds = ahead + threaded_seconds(w->g.problem, cycles, tasks);
+        i64 ranges = ceil_div(panels, each);
+        double seconds = ahead + task_seconds(w, c, panel, (double)ranges);
+        w->s.block[CHANNEL] = (i32)(each * w->s.panel);
         if (seconds < best->seconds) {
-            w->s.block[CHANNEL] = (i32)(each * w->s.panel);
             lay_out(w);
-            if (shared_source(w) + shared_weights(w) <= MOST_AHEAD)
-                *best = (best_settings){w->s, seconds, workspace_bytes(w)};
+            winograd_keep(best, w, seconds, workspace_floats(w));
         }
-        if (tasks >= 4 * (i64)w->g.problem->base.threads) break;
+        if (w->s.making != MADE_BY_THREAD && c->blocks * (double)ranges >= 4 * w->g.problem->base.threads) break;
     }
 }
 
-/* Weights that a task transforms fill a quarter of its cache. */
+/* Weights that are made a chunk at a time fill a third of the cache. */
 static i64 chunk_for(const winograd *w) {
     i64 most = is_direct_view(&w->g.source) ? 64 : 32;
-    if (!w->s.weights_ahead) {
+    if (w->s.making == MADE_BY_CHUNK) {
         i64 floats = w->g.problem->base.device->cpu.l2_bytes / 3 / (i64)sizeof(float);
         most = min_of(floats / (w->points * w->s.panel), 128) / w->pieces;
     }
     return even_block(winograd_whole_channels(w), most, w->g.product->lanes);
 }
 
-static void consider(winograd *w, const winograd_costs *c, void *context) {
-    i64 lanes = w->g.product->lanes, widest = min_of(w->g.product->panel, round_up(w->g.target.size[CHANNEL], lanes));
-    for (i64 panel = w->g.product->panel; panel >= lanes; panel /= 2) {
-        if (panel / 2 >= widest) continue;
-        w->s.panel = (i32)min_of(panel, widest);
-        for (int ahead = 0; ahead < 2; ahead++) {
-            w->s.weights_ahead = ahead;
+static void consider(winograd *w, const winograd_costs *c, winograd_best *kept) {
+    i64 lanes = w->g.product->lanes, widest = min_of(WIDEST_PANEL, round_up(w->g.target.size[CHANNEL], lanes));
+    i64 threads = w->g.problem->base.threads;
+    for (i64 width = WIDEST_PANEL; width >= LINE_FLOATS; width /= 2) {
+        if (width / 2 >= widest && width > LINE_FLOATS) continue;
+        w->s.panel = (i32)min_of(width, widest);
+        for (w->s.making = MADE_BY_CHUNK; w->s.making <= (c->blocks > 1 ? MADE_AHEAD : MADE_BY_CHUNK); w->s.making++) {
             w->s.chunk = (i32)chunk_for(w);
-            double cycles = panel_cycles(w, c, (double)panel_count(w));
-            for (int source = 0; source < 2; source++) {
-                w->s.source_ahead = source;
-                consider_ranges(w, c, cycles, context);
+            panel_costs panel = costs_of_panel(w, c);
+            for (int ahead = 0; ahead <= (panel.count > 1 && c->blocks < (double)(4 * threads)); ahead++) {
+                w->s.source_ahead = ahead;
+                consider_ranges(w, c, &panel, kept);
             }
         }
         /* Panels of one vector load more than they multiply, and are only for giving many threads work. */
-        if (panel == 2 * lanes && c->blocks * (double)panel_count(w) >= 2 * w->g.problem->base.threads) break;
+        if (width == 2 * lanes && c->blocks * (double)panel_count(w) >= (double)(4 * threads)) break;
     }
 }
 
 static void propose(const problem *base, proposals *out) {
-    const conv_problem *p = as_conv(base);
-    if (p->pass == PASS_BACKWARD_WEIGHTS) {
-        decline(out, "it does not make the weights' gradient");
-        return;
-    }
-    search s;
-    best_settings *all = s.best[0], *end = all + 2 * (i64)COUNT(s.best);
-    for (best_settings *b = all; b < end; b++) b->seconds = INFINITY;
-    if (!winograd_visit(p, out, consider, &s)) return;
-    for (best_settings *b = all; b < end; b++)
-        if (b->seconds < INFINITY) winograd_offer(out, &(winograd){.s = b->settings}, b->seconds, b->workspace);
+    if (as_conv(base)->pass == PASS_BACKWARD_WEIGHTS) decline(out, "it does not make the weights' gradient");
+    else winograd_propose(as_conv(base), consider, out);
 }
 
 static kiln_status build(kiln_plan *plan) {
@@ -165,43 +180,50 @@ typedef struct {
     const winograd *w;
     float *source, *weights, *sums; /* the first two are all threads' if they are ahead */
     bool source_is_far, weights_are_far;
+    box_block last; /* the task before */
     winograd_mover m;
 } worker;
 
-static box_block panel_in(const winograd *w, box_block block, i64 index) {
-    block.start[CHANNEL] += index * w->s.panel;
-    block.size[CHANNEL] = min_of(w->s.panel, block.size[CHANNEL] - index * w->s.panel);
-    return block;
-}
-
-static float *source_of_task(const worker *k, i64 task) {
+static float *source_of_block(const worker *k, const box_block *block) {
     const winograd *w = k->w;
-    return k->source + (w->s.source_ahead ? task / range_count(w) * winograd_floats(w, w->source_point) : 0);
+    i64 index = 0;
+    for (int i = 0; w->s.source_ahead && i < CHANNEL; i++)
+        index = index * ceil_div(w->g.target.size[i], w->block[i]) + block->start[i] / w->block[i];
+    return k->source + index * winograd_floats(w, w->source_point);
 }
 
 static float *weights_of_panel(const worker *k, const box_block *panel) {
     const winograd *w = k->w;
-    i64 index = panel->start[GROUP] * panel_count(w) + panel->start[CHANNEL] / w->s.panel;
+    i64 index = w->s.making == MADE_BY_THREAD ? panel->start[CHANNEL] % w->block[CHANNEL] / w->s.panel : 0;
+    if (w->s.making == MADE_AHEAD) index = panel->start[GROUP] * panel_count(w) + panel->start[CHANNEL] / w->s.panel;
     return k->weights + index * winograd_floats(w, w->weight_point);
+}
+
+static i64 chunk_count(const winograd *w) { return ceil_div(winograd_whole_channels(w), w->s.chunk); }
+
+/* The `index`-th chunk of a panel, into its place among all the panel's weights. */
+static void make_weights(worker *k, const box_block *panel, i64 index) {
+    const winograd *w = k->w;
+    box_block chunk = winograd_chunk(w, panel, index * w->s.chunk);
+    weights_to_points(&k->m, &chunk, weights_of_panel(k, panel) + chunk.start[OUTER] * w->pieces * w->width);
 }
 
 static void transform_ahead(worker *k) {
     const winograd *w = k->w;
-    i64 chunks = ceil_div(winograd_whole_channels(w), w->s.chunk), panels = panel_count(w);
-    i64 blocks = w->s.source_ahead ? task_count(w) / range_count(w) : 0;
+    i64 chunks = chunk_count(w), blocks = w->s.source_ahead ? task_count(w) / range_count(w) : 0;
+    i64 panels = panel_count(w), groups = w->s.making == MADE_AHEAD ? w->g.target.size[GROUP] : 0;
 #pragma omp for schedule(static) nowait
     for (i64 i = 0; i < blocks * chunks; i++) {
-        i64 task = i / chunks * range_count(w), channel = i % chunks * w->s.chunk;
-        box_block block = box_block_at(w->g.target.size, w->block, task);
+        box_block block = box_block_at(w->g.target.size, w->block, i / chunks * range_count(w));
+        i64 channel = i % chunks * w->s.chunk;
         source_to_points(&k->m, &block, channel, channel + winograd_chunk(w, &block, channel).size[OUTER],
-                         source_of_task(k, task) + channel * w->pieces);
+                         source_of_block(k, &block) + channel * w->pieces);
     }
 #pragma omp for schedule(static)
-    for (i64 i = 0; i < w->s.weights_ahead * w->g.target.size[GROUP] * panels * chunks; i++) {
+    for (i64 i = 0; i < groups * panels * chunks; i++) {
         box_block group = {.start[GROUP] = i / chunks / panels, .size[CHANNEL] = w->g.target.size[CHANNEL]};
-        box_block panel = panel_in(w, group, i / chunks % panels),
-                  chunk = winograd_chunk(w, &panel, i % chunks * w->s.chunk);
-        weights_to_points(&k->m, &chunk, weights_of_panel(k, &panel) + chunk.start[OUTER] * w->pieces * w->width);
+        box_block panel = winograd_panel(w, group, i / chunks % panels);
+        make_weights(k, &panel, i % chunks);
     }
 }
 
@@ -216,7 +238,7 @@ static void multiply(worker *k, product p, i64 terms, i64 kept) {
         const float *a = p.a + point * w->source_point, *b = p.b + point * w->weight_point;
         if (k->source_is_far && point + 1 < w->points)
             lookahead_add(ahead, a + w->source_point, terms * bytes, p.rows, w->row * bytes);
-        if (k->weights_are_far) lookahead_add(ahead, b + w->weight_point, terms * w->width * bytes, 1, 0);
+        if (k->weights_are_far) expect_panel(&k->m, b + w->weight_point, terms);
         lookahead_pace(ahead, kept + lines * (w->points - 1 - point) / w->points, runs);
         product one = p;
         one.c += point * w->sum_point;
@@ -234,7 +256,7 @@ static void make_panel(worker *k, const float *source, const box_block *panel, c
     product p = {.rows = winograd_block_tiles(w, panel),
                  .columns = panel->size[CHANNEL],
                  .a = source,
-                 .b = w->s.weights_ahead ? weights_of_panel(k, panel) : k->weights,
+                 .b = weights_of_panel(k, panel),
                  .c = k->sums,
                  .a_row = w->row,
                  .c_row = w->width,
@@ -242,8 +264,8 @@ static void make_panel(worker *k, const float *source, const box_block *panel, c
                  .b_term = w->width,
                  .ahead = ahead};
     expect_block(&w->g, ahead, k->m.call, &w->g.target, panel);
-    if (w->s.weights_ahead) multiply(k, p, channels_of(w) * w->pieces, kept);
-    for (i64 channel = 0; !w->s.weights_ahead && channel < channels_of(w); p.accumulate = true) {
+    if (w->s.making != MADE_BY_CHUNK) multiply(k, p, channels_of(w) * w->pieces, kept);
+    for (i64 channel = 0; w->s.making == MADE_BY_CHUNK && channel < channels_of(w); p.accumulate = true) {
         box_block chunk = winograd_chunk(w, panel, channel);
         weights_to_points(&k->m, &chunk, k->weights);
         p.a = source + channel * w->pieces;
@@ -259,43 +281,62 @@ static void make_panel(worker *k, const float *source, const box_block *panel, c
     target_from_points(&k->m, panel, k->sums);
 }
 
-static void run_task(worker *k, i64 task, i64 last, i64 next) {
+static bool same_source(const box_block *a, const box_block *b) {
+    return !memcmp(a->start, b->start, CHANNEL * sizeof *a->start);
+}
+
+static bool same_filters(const box_block *a, const box_block *b) {
+    return a->start[GROUP] == b->start[GROUP] && a->start[CHANNEL] == b->start[CHANNEL];
+}
+
+/* `next` is the task that will probably follow, or NULL. */
+static void run_task(worker *k, const box_block *block, const box_block *next) {
     const winograd *w = k->w;
-    box_block block = box_block_at(w->g.target.size, w->block, task);
-    box_block coming = box_block_at(w->g.target.size, w->block, max_of(next, 0));
-    i64 ranges = range_count(w), panels = ceil_div(block.size[CHANNEL], w->s.panel);
-    if (!w->s.source_ahead && (last < 0 || last / ranges != task / ranges))
-        source_to_points(&k->m, &block, 0, channels_of(w), k->source);
+    i64 panels = ceil_div(block->size[CHANNEL], w->s.panel), chunks = chunk_count(w);
+    for (i64 i = 0; w->s.making == MADE_BY_THREAD && !same_filters(block, &k->last) && i < panels * chunks; i++) {
+        box_block panel = winograd_panel(w, *block, i / chunks);
+        make_weights(k, &panel, i % chunks);
+    }
+    if (!w->s.source_ahead && !same_source(block, &k->last))
+        source_to_points(&k->m, block, 0, channels_of(w), k->source);
+    k->last = *block;
     lookahead_clear(&k->m.ahead);
-    if (!w->s.source_ahead && next >= 0 && next / ranges != task / ranges)
-        expect_source(&k->m, &coming, 0, channels_of(w));
+    if (!w->s.source_ahead && next && !same_source(block, next)) expect_source(&k->m, next, 0, channels_of(w));
     i64 source_lines = k->m.ahead.lines;
     for (i64 i = 0; i < panels; i++) {
-        box_block panel = panel_in(w, block, i),
-                  after = i + 1 < panels ? panel_in(w, block, i + 1) : panel_in(w, coming, 0);
-        make_panel(k, source_of_task(k, task), &panel, i + 1 < panels || next >= 0 ? &after : NULL,
+        bool goes_on = i + 1 < panels;
+        box_block panel = winograd_panel(w, *block, i);
+        box_block after = winograd_panel(w, goes_on || !next ? *block : *next, goes_on ? i + 1 : 0);
+        make_panel(k, source_of_block(k, block), &panel, goes_on || next ? &after : NULL,
                    source_lines * (panels - 1 - i) / panels);
     }
 }
 
+static void open_worker(worker *k, const winograd *w, const call *c) {
+    k->w = w, k->last = (box_block){.start[GROUP] = -1};
+    k->source = (float *)c->workspace, k->weights = k->source + shared_source(w);
+    k->sums = mover_open(&k->m, w, c, k->weights + shared_weights(w) + omp_get_thread_num() * thread_floats(w));
+    float *own = k->sums + winograd_floats(w, w->sum_point);
+    if (!w->s.source_ahead) k->source = own, own += winograd_floats(w, w->source_point);
+    if (w->s.making != MADE_AHEAD) k->weights = own;
+    if (w->g.target.size[CHANNEL] % w->g.product->lanes) /* for the idle lanes */
+        memset(k->sums, 0, (size_t)winograd_floats(w, w->sum_point) * sizeof(float));
+    bool crowded = spilled_share(w->g.problem, (double)thread_floats(w)) > 0.3;
+    k->source_is_far = (w->s.source_ahead || crowded);
+    k->weights_are_far = (w->s.making == MADE_AHEAD || (w->s.making == MADE_BY_THREAD && crowded));
+}
+
 static void run_thread(const winograd *w, const call *c, task_queue *queue) {
     worker k; /* too large to clear for each call */
-    k.w = w;
-    k.source = (float *)c->workspace, k.weights = k.source + shared_source(w);
-    k.sums = mover_open(&k.m, w, c, k.weights + shared_weights(w) + omp_get_thread_num() * thread_floats(w));
-    float *own = k.sums + winograd_floats(w, w->sum_point);
-    if (!w->s.source_ahead) k.source = own, own += winograd_floats(w, w->source_point);
-    if (!w->s.weights_ahead) k.weights = own;
-    if (w->g.target.size[CHANNEL] % w->g.product->lanes) /* for the idle lanes */
-        memset(k.sums, 0, (size_t)winograd_floats(w, w->sum_point) * sizeof(float));
-    double held = (double)winograd_floats(w, w->source_point + w->sum_point + w->weight_point);
-    k.source_is_far = w->s.source_ahead || winograd_spill(w, held) > 0.3;
-    k.weights_are_far = w->s.weights_ahead;
-
-    if (w->s.source_ahead || w->s.weights_ahead) transform_ahead(&k);
+    open_worker(&k, w, c);
+    if (w->s.source_ahead || w->s.making == MADE_AHEAD) transform_ahead(&k);
     task_cursor cursor = tasks_join(queue);
-    for (i64 last = -1, task = tasks_next(&cursor), next; task >= 0; last = task, task = next)
-        run_task(&k, task, last, next = tasks_next(&cursor));
+    for (i64 task; (task = tasks_next(&cursor)) >= 0;) {
+        i64 next = tasks_peek(&cursor);
+        box_block block = task_block(w->g.target.size, w->block, task, filters_are_outermost(w));
+        box_block coming = task_block(w->g.target.size, w->block, max_of(next, 0), filters_are_outermost(w));
+        run_task(&k, &block, next >= 0 ? &coming : NULL);
+    }
 }
 
 static kiln_status run(const kiln_plan *plan, const call *c) {

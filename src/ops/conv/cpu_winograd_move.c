@@ -12,7 +12,7 @@ float *mover_open(winograd_mover *m, const winograd *w, const call *c, float *sc
     m->staging = scratch + w->line_floats;
     lookahead_clear(&m->ahead);
     /* Idle lanes must not hold subnormal numbers, which some machines multiply slowly. */
-    if (w->g.target.size[CHANNEL] % w->g.product->lanes)
+    if (w->g.target.size[CHANNEL] % w->g.product->lanes || (w->width > w->s.panel && !is_plain(w->g.problem, c)))
         memset(m->staging, 0, (size_t)w->staging_floats * sizeof(float));
     return m->staging + w->staging_floats;
 }
@@ -22,6 +22,12 @@ box_block winograd_chunk(const winograd *w, const box_block *block, i64 channel)
     i64 channels = channel + w->s.chunk < winograd_whole_channels(w) ? w->s.chunk : size[OUTER] - channel;
     return (box_block){{channel, 0, 0, 0, block->start[GROUP], block->start[CHANNEL]},
                        {channels, size[DEPTH], size[HEIGHT], size[WIDTH], 1, block->size[CHANNEL]}};
+}
+
+void expect_panel(winograd_mover *m, const float *points, i64 rows) {
+    i64 bytes = m->w->s.panel * (i64)sizeof(float), stride = m->w->width * (i64)sizeof(float);
+    if (bytes == stride) lookahead_add(&m->ahead, points, rows * bytes, 1, 0);
+    else lookahead_add(&m->ahead, points, bytes, rows, stride);
 }
 
 /* ---- Lines ---- */
@@ -194,15 +200,22 @@ i64 winograd_weight_strides(const winograd *w, i64 stride[BOX_AXES]) {
     return staging_strides(&one, w->width, stride);
 }
 
+/* Those of a chunk's filters that lie in one panel of the packed weights, from the `first` on. */
+static box_block packed_part(const winograd *w, box_block chunk, i64 first) {
+    chunk.start[CHANNEL] += first;
+    chunk.size[CHANNEL] = min_of(chunk.size[CHANNEL] - first, w->packed.panel);
+    return chunk;
+}
+
 void expect_weights_of(winograd_mover *m, const box_block *chunk) {
     const winograd *w = m->w;
-    if (!is_packed(w)) {
-        expect_block(&w->g, &m->ahead, m->call, &w->g.weights, chunk);
-        return;
+    if (!is_packed(w)) expect_block(&w->g, &m->ahead, m->call, &w->g.weights, chunk);
+    for (i64 first = 0; is_packed(w) && first < chunk->size[CHANNEL]; first += w->packed.panel) {
+        box_block part = packed_part(w, *chunk, first);
+        box b = {KILN_F32, BOX_AXES, packed_offset(&w->packed, &part)};
+        for (int i = 0; i < BOX_AXES; i++) b.axis[i] = (box_axis){part.size[i], 0, w->packed.weight_stride[i]};
+        w->g.box->expect(&m->ahead, m->call->data[CONV_W], &b);
     }
-    box b = {KILN_F32, BOX_AXES, packed_offset(&w->packed, chunk)};
-    for (int i = 0; i < BOX_AXES; i++) b.axis[i] = (box_axis){chunk->size[i], 0, w->packed.weight_stride[i]};
-    w->g.box->expect(&m->ahead, m->call->data[CONV_W], &b);
 }
 
 void weights_to_points(winograd_mover *m, const box_block *chunk, float *points) {
@@ -215,12 +228,16 @@ void weights_to_points(winograd_mover *m, const box_block *chunk, float *points)
     transform t = plan_transform(m, WEIGHTS, chunk, chunk, stride);
     t.piece_stride = chunk->size[OUTER] * w->width;
     /* A few channels at a time, so that their copy stays in the level-1 cache. */
-    box_block part = *chunk;
-    for (i64 done = 0; done < chunk->size[OUTER]; done += LINE_FLOATS, part.start[OUTER] += LINE_FLOATS) {
-        t.count[OUTER] = part.size[OUTER] = min_of(LINE_FLOATS, chunk->size[OUTER] - done);
-        float *elements = is_packed(w) ? (float *)m->call->data[CONV_W] + packed_offset(&w->packed, &part)
-                                       : fetch(m, v, &part, stride);
-        run_transform(m, &t, elements, points + done * w->width, chunk->size[CHANNEL]);
+    box_block few = *chunk;
+    for (i64 done = 0; done < chunk->size[OUTER]; done += LINE_FLOATS, few.start[OUTER] += LINE_FLOATS) {
+        t.count[OUTER] = few.size[OUTER] = min_of(LINE_FLOATS, chunk->size[OUTER] - done);
+        float *to = points + done * w->width;
+        if (!is_packed(w)) run_transform(m, &t, fetch(m, v, &few, stride), to, few.size[CHANNEL]);
+        for (i64 first = 0; is_packed(w) && first < few.size[CHANNEL]; first += w->packed.panel) {
+            box_block part = packed_part(w, few, first);
+            float *from = (float *)m->call->data[CONV_W] + packed_offset(&w->packed, &part);
+            run_transform(m, &t, from, to + first, part.size[CHANNEL]);
+        }
     }
 }
 

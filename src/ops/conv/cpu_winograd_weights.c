@@ -6,10 +6,8 @@
 #include "ops/conv/cpu_epilogue.h"
 #include "ops/conv/cpu_winograd.h"
 
-#include <math.h>
-
 /* The transforms magnify the rounding of sums, so neither a block nor a share may be long. */
-enum { MOST_TILES = 200, MOST_BLOCKS = 128, MOST_SHARED = 1 << 26 };
+enum { MOST_TILES = 200, MOST_BLOCKS = 128 };
 
 /* The target with one group and filter, whose blocks are shared out. */
 static void places_of(const winograd *w, i64 places[BOX_AXES]) {
@@ -53,99 +51,82 @@ static i64 thread_floats(const winograd *w) {
     return w->line_floats + w->staging_floats + winograd_floats(w, w->source_point + w->sum_point + sums);
 }
 
-static size_t workspace_bytes(const winograd *w) {
-    return (size_t)(shared_floats(w) + w->g.problem->base.threads * thread_floats(w)) * sizeof(float);
+static i64 workspace_floats(const winograd *w) {
+    return shared_floats(w) + w->g.problem->base.threads * thread_floats(w);
 }
 
 /* ---- Choosing ---- */
 
-typedef struct {
-    winograd_settings settings;
-    double seconds;
-    size_t workspace;
-} best_settings;
-
-typedef struct {
-    best_settings best[ROW_POINTS / 2 + 1]; /* for each form of tile */
-} search;
-
 /* One range of the weights, on average. */
 typedef struct {
-    double count, channels, filters;
+    double downs, acrosses; /* how many there are over the channels of a group, and over its filters */
+    double channels, filters, chunks, panels;
     double busy; /* the cycles of its products for one block */
 } range_costs;
 
 static double estimate(const winograd *w, const winograd_costs *c, const range_costs *r, i64 blocks) {
+    const conv_problem *p = w->g.problem;
     double points = (double)w->points, terms = r->channels * (double)w->pieces, splits = w->s.splits;
-    double turns = (double)ceil_div(blocks, w->s.splits), panels = ceil(r->filters / w->s.panel);
-    double source = points * c->tiles * terms, pixels = points * c->tiles * w->s.panel,
-           sums = points * terms * r->filters;
-    double part = points * (double)(w->pieces * w->s.chunk * w->s.panel), chunks = ceil(r->channels / w->s.chunk);
-    double far = winograd_spill(w, source + pixels + (turns > 1 ? sums / panels : part)) *
-                 (source * (panels + 1) + pixels * panels * (chunks + 1) / 2);
-    if (turns > 1) far += winograd_spill(w, source + pixels + sums) * 2 * sums;
-    double block = r->busy + winograd_wait(far, r->busy) + r->channels * c->source + r->filters * c->target + 2000;
-    double weights = r->channels * r->filters, taps = (double)conv_taps(w->g.problem);
-    double seconds = threaded_seconds(w->g.problem, r->count * splits * (turns * block + weights * c->weights),
-                                      (i64)r->count * w->s.splits);
+    double turns = (double)ceil_div(blocks, w->s.splits), count = r->downs * r->acrosses * (double)p->groups;
+    double source = points * c->tiles * terms, pixels = points * c->tiles * r->filters / r->panels;
+    double sums = points * terms * r->filters, held = turns > 1 ? sums : sums / r->panels / r->chunks;
+    /* What does not stay in the cache: the source from panel to panel, the sums from block to block, and the pixels
+     * from chunk to chunk. */
+    double lost =
+        spilled_share(p, source + pixels + held) * (0.6 * source * (r->panels + 1) + 0.5 * pixels * r->panels);
+    lost += spilled_share(p, source / r->chunks + pixels + held) * 0.8 * sums;
+    lost += spilled_share(p, (source + sums / r->panels) / r->chunks + pixels) * pixels * r->panels * r->chunks;
+    double far = far_cycles(p), weights = r->channels * r->filters;
+    double block = r->busy + lost * far + r->channels * c->source + r->filters * c->target + BLOCK_CYCLES + 0.05 * sums;
+    operand_parts x = {r->downs * (double)p->groups * splits, turns * r->channels * c->pixels};
+    operand_parts dy = {r->acrosses, (double)p->batch * (double)conv_y_pixels(p) / splits * r->filters};
+    double seconds =
+        threaded_seconds(p, count * splits * (turns * block + weights * c->weights), (i64)(count * splits)) +
+        seconds_of(0.5 * far * far_floats(p, x, dy));
     if (w->s.splits == 1) return seconds;
-    return seconds + threaded_seconds(w->g.problem, winograd_wait(r->count * weights * taps * splits, 0),
-                                      (i64)(r->count * panels * chunks));
+    return seconds + threaded_seconds(p, 3.5 * far * count * weights * (double)conv_taps(p) * splits, p->base.threads);
 }
 
-static void consider_splits(winograd *w, const winograd_costs *c, const range_costs *r, search *s) {
-    best_settings *best = &s->best[w->s.points / 2];
-    i64 blocks = (i64)c->blocks / w->g.target.size[GROUP], threads = w->g.problem->base.threads, ranges = (i64)r->count;
-    i64 choices[] = {1, threads / ranges, threads / gcd_of(threads, ranges)};
-    for (i64 i = 0, last = 0; i < COUNT(choices); i++) {
-        if (choices[i] <= last) continue;
+static void consider_splits(winograd *w, const winograd_costs *c, const range_costs *r, winograd_best *best) {
+    i64 groups = w->g.target.size[GROUP], blocks = (i64)c->blocks / groups;
+    i64 threads = w->g.problem->base.threads, ranges = (i64)(r->downs * r->acrosses) * groups;
+    i64 choices[] = {1, threads / ranges, ranges < 4 * threads ? threads / gcd_of(threads, ranges) : 1};
+    for (i64 i = 0, last = 0; i < COUNT(choices) && last < blocks; i++) {
+        if (choices[i] <= last || (!i && choices[1] > 1)) continue;
         last = choices[i];
         w->s.splits = (i32)min_of(round_up(ceil_div(blocks, MOST_BLOCKS), choices[i]), blocks);
         double seconds = estimate(w, c, r, blocks);
         if (seconds >= best->seconds) continue;
         winograd_lay_out(w, w->s.channels, w->s.chunk);
-        if (shared_floats(w) <= MOST_SHARED) *best = (best_settings){w->s, seconds, workspace_bytes(w)};
+        winograd_keep(best, w, seconds, workspace_floats(w));
     }
 }
 
-static void consider(winograd *w, const winograd_costs *c, void *context) {
-    enum { MOST_RANGE = 256, LEAST_RANGE = 32 };
+static void consider(winograd *w, const winograd_costs *c, winograd_best *kept) {
+    enum { MOST_RANGE = 256 };
     if (w->tiles > MOST_TILES) return;
     const geometry *g = &w->g;
     i64 lanes = g->product->lanes, whole = winograd_whole_channels(w), filters = g->target.size[CHANNEL];
-    w->s.panel = (i32)min_of(g->product->panel, round_up(filters, lanes));
-    w->s.chunk = (i32)even_block(whole, 48 / w->pieces, lanes);
+    w->s.panel = (i32)even_block(filters, WIDEST_PANEL, lanes);
+    w->s.chunk = (i32)even_block(whole, w->pieces > 1 ? 64 / w->pieces : 32, lanes);
     double chunks = (double)ceil_div(whole, w->s.chunk), panels = (double)ceil_div(filters, w->s.panel);
-    product one = {.rows = (i64)((double)(g->source.size[CHANNEL] * w->pieces) / chunks),
-                   .columns = (i64)ceil((double)filters / panels)};
-    double busy = (double)w->points * chunks * panels * g->product->cycles(&one, c->tiles);
-    for (i64 down = MOST_RANGE, last_down = 0; down >= LEAST_RANGE / 2; down /= 2) {
+    product one = {.rows = (i64)((double)(g->source.size[CHANNEL] * w->pieces) / chunks), .columns = w->s.panel};
+    double busy = (double)w->points * chunks * panels * (g->product->cycles(&one, c->tiles) + 40);
+    for (i64 down = w->s.chunk; down <= MOST_RANGE && down < 2 * whole; down *= 2) {
         w->s.channels = (i32)even_block(whole, down, w->s.chunk);
-        if (w->s.channels == last_down) continue;
-        last_down = w->s.channels;
-        for (i64 across = MOST_RANGE, last_across = 0; across >= LEAST_RANGE; across /= 2) {
+        for (i64 across = w->s.panel; across <= MOST_RANGE && across < 2 * filters; across *= 2) {
             w->s.block[CHANNEL] = (i32)even_block(filters, across, w->s.panel);
-            if (w->s.block[CHANNEL] == last_across) continue;
-            last_across = w->s.block[CHANNEL];
-            double downs = (double)ceil_div(whole, last_down), acrosses = (double)ceil_div(filters, last_across);
-            range_costs r = {downs * acrosses * (double)g->target.size[GROUP], (double)g->source.size[CHANNEL] / downs,
-                             (double)filters / acrosses, busy / downs / acrosses};
-            consider_splits(w, c, &r, context);
+            range_costs r = {(double)ceil_div(whole, w->s.channels), (double)ceil_div(filters, w->s.block[CHANNEL])};
+            r.channels = (double)g->source.size[CHANNEL] / r.downs, r.filters = (double)filters / r.acrosses;
+            r.chunks = chunks / r.downs, r.panels = panels / r.acrosses, r.busy = busy / r.downs / r.acrosses;
+            consider_splits(w, c, &r, kept);
         }
     }
 }
 
 static void propose(const problem *base, proposals *out) {
-    const conv_problem *p = as_conv(base);
-    if (p->pass != PASS_BACKWARD_WEIGHTS) {
-        decline(out, "it makes only the weights' gradient");
-        return;
-    }
-    search s;
-    for (int i = 0; i < COUNT(s.best); i++) s.best[i].seconds = INFINITY;
-    if (!winograd_visit(p, out, consider, &s)) return;
-    for (best_settings *b = s.best; b < s.best + COUNT(s.best); b++)
-        if (b->seconds < INFINITY) winograd_offer(out, &(winograd){.s = b->settings}, b->seconds, b->workspace);
+    if (as_conv(base)->pass != PASS_BACKWARD_WEIGHTS) decline(out, "it makes only the weights' gradient");
+    else winograd_propose(as_conv(base), consider, out);
 }
 
 static kiln_status build(kiln_plan *plan) {
@@ -205,12 +186,12 @@ static void multiply(worker *k, const box_block *part, i64 tiles, float *sums, b
                  .ahead = &k->m.ahead};
     const i64 bytes = sizeof(float);
     i64 lines = max_of(p.ahead->lines - kept, 0);
-    bool far = winograd_spill(w, (double)(thread_floats(w) - w->staging_floats)) > 0.3;
+    bool far = spilled_share(w->g.problem, (double)thread_floats(w)) > 0.3;
     for (i64 point = 0; point < w->points; point++) {
         if (far) {
-            if (keeps_sums(w)) lookahead_add(p.ahead, p.c + w->weight_point, p.rows * w->width * bytes, 1, 0);
+            if (keeps_sums(w)) expect_panel(&k->m, p.c + w->weight_point, p.rows);
             lookahead_add(p.ahead, p.a + w->source_point, p.rows * bytes, tiles, w->row * bytes);
-            lookahead_add(p.ahead, p.b + w->sum_point, tiles * w->width * bytes, 1, 0);
+            expect_panel(&k->m, p.b + w->sum_point, tiles);
         }
         lookahead_pace(p.ahead, kept + lines * (w->points - 1 - point) / w->points, 1);
         w->g.product->run(&p);
@@ -236,12 +217,6 @@ static void add_panel(worker *k, const box_block *panel, float *sums, bool first
     }
 }
 
-static box_block panel_in(const winograd *w, box_block block, i64 index) {
-    block.start[CHANNEL] += index * w->s.panel;
-    block.size[CHANNEL] = min_of(w->s.panel, block.size[CHANNEL] - index * w->s.panel);
-    return block;
-}
-
 static void sum_share(worker *k) {
     const winograd *w = k->w;
     lookahead *ahead = &k->m.ahead;
@@ -256,8 +231,8 @@ static void sum_share(worker *k) {
         if (i + 1 < end) expect_source(&k->m, &next, low, high);
         i64 source_lines = ahead->lines;
         for (i64 j = 0; j < panels; j++) {
-            box_block panel = panel_in(w, block, j),
-                      coming = j + 1 < panels ? panel_in(w, block, j + 1) : panel_in(w, next, 0);
+            box_block panel = winograd_panel(w, block, j),
+                      coming = j + 1 < panels ? winograd_panel(w, block, j + 1) : winograd_panel(w, next, 0);
             if (j + 1 < panels || i + 1 < end) expect_block(&w->g, ahead, k->m.call, &w->g.target, &coming);
             add_panel(k, &panel, k->sums + j * step, i == begin, i + 1 == end,
                       source_lines * (panels - 1 - j) / panels);
@@ -272,6 +247,7 @@ static void join_shares(const worker *k) {
     weight_grid g = parts_of(w);
     i64 stride[BOX_AXES], channel_floats = winograd_weight_strides(w, stride),
                           slices = ceil_div(w->widest_chunk, SLICE);
+#pragma omp barrier
 #pragma omp for schedule(static) nowait
     for (i64 i = 0; i < count_of(g) * slices; i++) {
         box_block at = box_block_at(g.whole, g.most, i / slices), part = winograd_chunk(w, &at, at.start[OUTER]);
@@ -286,7 +262,7 @@ static void join_shares(const worker *k) {
     }
 }
 
-static void run_thread(const winograd *w, const call *c) {
+static void run_thread(const winograd *w, const call *c, task_queue *queue) {
     worker k; /* too large to clear for each call */
     k.w = w;
     float *scratch = (float *)c->workspace + shared_floats(w) + omp_get_thread_num() * thread_floats(w);
@@ -297,8 +273,8 @@ static void run_thread(const winograd *w, const call *c) {
         memset(k.sums, 0, (size_t)(scratch + thread_floats(w) - k.sums) * sizeof(float));
     weight_grid g = ranges_of(w);
     i64 ranges = count_of(g);
-#pragma omp for schedule(dynamic)
-    for (i64 task = 0; task < w->s.splits * ranges; task++) {
+    task_cursor cursor = tasks_join(queue);
+    for (i64 task; (task = tasks_next(&cursor)) >= 0;) {
         k.range = box_block_at(g.whole, g.most, task % ranges), k.split = task / ranges;
         if (k.range.start[OUTER] + k.range.size[OUTER] == g.whole[OUTER])
             k.range.size[OUTER] = w->g.source.size[CHANNEL] - k.range.start[OUTER];
@@ -308,8 +284,10 @@ static void run_thread(const winograd *w, const call *c) {
 }
 
 static kiln_status run(const kiln_plan *plan, const call *c) {
+    const winograd *w = plan->state;
+    task_queue queue = {w->s.splits * count_of(ranges_of(w))};
 #pragma omp parallel num_threads(threads_up_to(plan->problem->threads))
-    run_thread(plan->state, c);
+    run_thread(w, c, &queue);
     return KILN_OK;
 }
 
