@@ -52,6 +52,7 @@ DEVICE bool wave_any(bool mine) {
 DEVICE void atomic_max(u32 *to, u32 value) { *to = *to > value ? *to : value; }
 
 DEVICE u32 multiply_high(u32 a, u32 b) { return (u32)((u64)a * b >> 32); }
+DEVICE u32 join_halves(u32 a, u32 b, bool high) { return high ? a >> 16 | b >> 16 << 16 : (a & 0xffff) | b << 16; }
 DEVICE float to_f32(f16 x) { return f16_to_f32(x.bits); }
 DEVICE u32 round_pair(float low, float high, f16) { return f16_from_f32(low) | (u32)f16_from_f32(high) << 16; }
 DEVICE u32 round_pair(float low, float high, bf16) { return bf16_from_f32(low) | (u32)bf16_from_f32(high) << 16; }

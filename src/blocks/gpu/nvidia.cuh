@@ -73,6 +73,8 @@ DEVICE void atomic_max(u32 *to, u32 value) { atomicMax(to, value); }
 DEVICE u32 f32_bits(float x) { return __float_as_uint(x); }
 DEVICE float f32_from_bits(u32 bits) { return __uint_as_float(bits); }
 DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+/* The low halves of two words in one, or their high halves. */
+DEVICE u32 join_halves(u32 first, u32 second, bool high) { return __byte_perm(first, second, high ? 0x7632 : 0x5410); }
 
 DEVICE float to_f32(f16 x) {
     float wide;

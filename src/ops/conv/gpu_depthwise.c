@@ -1,6 +1,6 @@
 /* Depthwise convolution on a GPU, all three passes: choosing the strips, and launching. See gpu_depthwise.cuh. */
-#include "blocks/gpu/gemm.h"
-#include "ops/conv/gpu.h"
+#include "ops/conv/gpu_partial.h"
+
 #include "ops/conv/gpu_depthwise_args.h"
 
 #include <inttypes.h>
@@ -10,6 +10,7 @@
 enum {
     THREADS = 128,
     MOST_PAIRS = 16, /* of a channel and a filter in a group, unless there is only one of either */
+    LONG_STRIP = 16,
     MOST_TAPS = 33,
     MOST_WINDOW = 128,
     MOST_SHARED_BYTES = 48 << 10,
@@ -68,21 +69,6 @@ static i64 shared_bytes(const conv_problem *p, const config *c) {
     return entries * c->lanes * c->channels * 4;
 }
 
-/* dw as the product whose partial sums gemm_finish.cu adds up. */
-static gemm weights_as_product(const conv_problem *p) {
-    gemm g = {.type = p->type, .epilogue = conv_epilogue_form(p), .access[GEMM_OUT].run = 1};
-    gemm_digit(&g, GEMM_M, 0, p->groups * p->filters);
-    gemm_digit(&g, GEMM_N, 0, p->channels);
-    g.view[GEMM_OUT].along[GEMM_M].stride[0] = p->w.outer;
-    g.view[GEMM_OUT].along[GEMM_N].stride[0] = p->w.channel;
-    for (int d = 1; d <= 3; d++) {
-        gemm_digit(&g, GEMM_N, d, p->axis[3 - d].taps);
-        g.view[GEMM_OUT].along[GEMM_N].stride[d] = p->w.spatial[3 - d];
-    }
-    g.wide = tensor_span(&p->base.operands[CONV_W].tensor) > NARROW_INDEX_LIMIT / 4;
-    return g;
-}
-
 /* ---- Shaping a candidate ---- */
 
 /* The longest aligned run, dividing `most`, along the channels or along the columns. */
@@ -114,6 +100,14 @@ static bool fit_window(const conv_problem *p, config *c) {
     bool by_columns = c->channels == 1 && c->lanes == 1;
     c->window_run = by_columns ? image_run(p, false, false, step) : 1;
     c->strip_run = by_columns ? image_run(p, true, false, c->strip) : 1;
+    /* So that images of any width share few kernels, runs are the longest, pairs, or none. Only the first are for long
+     * strips. */
+    i64 longest = min_of(widest_access(&p->base, p->type), 8);
+    if (c->window_run < gcd_of(step, longest) ||
+        c->strip_run < gcd_of(c->strip, min_of(longest, widest_access(&p->base, p->output_type)))) {
+        if (c->strip >= LONG_STRIP && c->strip >= 2 * a->stride) return false;
+        c->window_run = c->strip_run = (int)min_of(min_of(c->window_run, c->strip_run), 2);
+    }
     low = floor_div(low, c->window_run) * c->window_run;
     if (high - low >= MOST_WINDOW) return false;
     c->window_start = (int)low;
@@ -174,7 +168,9 @@ static double estimate(const conv_problem *p, const config *c) {
     double alone = work + LOAD_CYCLES * (2 + repeats * rows / c->rows);
     double busy = fmax(each * work, fmax(each / c->resident, 1) * alone) / unit_cycles_per_second(device);
     double moving = problem_bytes(&p->base) / device->gpu.memory_rate;
-    return LAUNCH_SECONDS + fmax(busy, moving) + 0.3 * fmin(busy, moving);
+    /* Measured: with lanes on the channels, the rows that strips share come from the far cache. */
+    double missed = c->lanes > 1 ? 1.6 : 1;
+    return LAUNCH_SECONDS + missed * (fmax(1.2 * busy, moving) + 0.3 * fmin(busy, moving));
 }
 
 static void offer_split(const conv_problem *p, config c, i64 splits, proposals *out) {
@@ -184,7 +180,7 @@ static void offer_split(const conv_problem *p, config c, i64 splits, proposals *
     double seconds = estimate(p, &c);
     size_t workspace = 0;
     if (is_weights(p) && c.splits > 1) {
-        gemm g = weights_as_product(p);
+        gemm g = conv_weights_as_product(p);
         seconds += gemm_finish_seconds(&g, c.splits, p->base.device);
         workspace = gemm_partial_bytes(&g, c.splits);
     }
@@ -193,13 +189,13 @@ static void offer_split(const conv_problem *p, config c, i64 splits, proposals *
 }
 
 static void offer_strips(const conv_problem *p, int channels, int lanes, proposals *out) {
-    static const int strips[] = {1, 4, 7, 8, 14, 16};
+    static const int strips[] = {1, 4, 8, LONG_STRIP};
     i64 unit = is_backward(p) ? p->axis[2].stride : 1, last = 0;
     int offered = 0;
     for (int i = COUNT(strips) - 1; i >= 0; i--) {
         i64 strip = round_up(strips[i], unit);
         config c = {.channels = channels, .lanes = lanes, .strip = (int)strip};
-        bool needless = (i && strips[i - 1] >= image_of(p, true).size[2]) || (!i && offered) || strip * channels > 32;
+        bool needless = (i && strips[i - 1] > image_of(p, true).size[2]) || (i < 2 && offered) || strip * channels > 32;
         if (strip == last || needless || !fit_filter(p, &c)) continue;
         last = strip, offered++;
         /* Enough blocks to fill the chip: once over if each ends in a costly reduction, otherwise several times. */
@@ -293,9 +289,8 @@ static kiln_status build(kiln_plan *plan) {
                               .threads = THREADS,
                               .shared_bytes = (int)shared_bytes(p, c),
                               .early = true};
-    bool partial = is_weights(p) && c->splits > 1;
-    if (partial) {
-        gemm g = weights_as_product(p);
+    if (is_weights(p) && c->splits > 1) {
+        gemm g = conv_weights_as_product(p);
         TRY(gemm_build_finish(&s->finish, &g, c->splits, p->base.device));
         s->args.partial_pitch = s->finish.args.partial_pitch;
         s->args.partial_size = s->finish.args.partial_size;
@@ -307,9 +302,9 @@ static kiln_status build(kiln_plan *plan) {
     prefix_type(&prefix, "elem", p->type);
     epilogue_prefix(&prefix, &epilogue);
     PREFIX_CONSTS(&prefix, {"THREADS", THREADS}, {"RESIDENT", c->resident}, {"BACKWARD", is_backward(p)},
-                  {"PARTIAL", partial}, {"STRIDE", p->axis[2].stride}, {"DILATION", p->axis[2].dilation},
-                  {"PAD", p->axis[2].pad}, {"CHANNELS", c->channels}, {"LANES", c->lanes}, {"STRIP", c->strip},
-                  {"TAPS", c->taps}, {"ROWS", c->rows}, {"WINDOW", c->window}, {"WINDOW_START", c->window_start},
+                  {"STRIDE", p->axis[2].stride}, {"DILATION", p->axis[2].dilation}, {"PAD", p->axis[2].pad},
+                  {"CHANNELS", c->channels}, {"LANES", c->lanes}, {"STRIP", c->strip}, {"TAPS", c->taps},
+                  {"ROWS", c->rows}, {"WINDOW", c->window}, {"WINDOW_START", c->window_start},
                   {"WINDOW_RUN", c->window_run}, {"STRIP_RUN", c->strip_run});
     if (is_weights(p))
         return kernel_get(p->base.device, "ops/conv/gpu_depthwise_weights.cu", "depthwise_weights", &prefix,
@@ -324,12 +319,9 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     args.windows = c->data[is_backward(p) ? CONV_Y : CONV_X];
     args.factors = c->data[is_weights(p) ? CONV_Y : CONV_W];
     args.epilogue = conv_epilogue_args(p, c);
-    args.partial = c->workspace;
+    args.partial = s->finish.finish ? c->workspace : NULL;
     TRY(kernel_launch(s->kernel, s->shape, &args, c->stream));
-    if (!s->finish.finish) return KILN_OK;
-    gemm_args finish;
-    gemm_bind(&s->finish, &finish, NULL, NULL, args.epilogue, c->workspace);
-    return gemm_launch(&s->finish, &finish, c->stream);
+    return conv_finish_weights(&s->finish, args.epilogue, c);
 }
 
 const solver conv_gpu_depthwise = {.name = "conv.depthwise",

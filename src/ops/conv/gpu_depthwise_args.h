@@ -30,6 +30,6 @@ typedef struct {
 
     /* Backward weights. A block sums one part of the filter: ROWS rows of TAPS taps. */
     divisor row_parts, column_parts, depth_parts, channel_parts;
-    void *partial; /* laid out for gemm_finish.cu */
+    void *partial; /* laid out for gemm_finish.cu, or NULL if the strips are not split */
     i64 partial_pitch, partial_size;
 } depthwise_args;

@@ -63,7 +63,7 @@ DEVICE void store_totals(const depthwise_args &args, const float *totals, index_
         for (int wave = 0; wave < THREADS / WAVE; wave++)
             sum += totals[(wave * WEIGHTS + i % WEIGHTS) * BLOCK_CHANNELS + i / WEIGHTS];
         i64 n = ((part.depth * args.taps[1] + row) * args.taps[2] + column) * args.window_group + part.channel;
-        if (PARTIAL) ((float *)args.partial)[split * args.partial_size + filter * args.partial_pitch + n] = sum;
+        if (args.partial) ((float *)args.partial)[split * args.partial_size + filter * args.partial_pitch + n] = sum;
         else
             epilogue_store(args.epilogue,
                            epilogue_place{offset_in(args.w, filter, part.channel, part.depth, row, column)}, &sum, 1);
