@@ -43,6 +43,8 @@ typedef VECTOR(u32, 4) u32x4;
 /* Keeps the work on a number in its place among memory accesses. Left alone, the compiler moves all the loads of an
  * unrolled loop ahead of all its arithmetic, and spills what they bring. */
 #define FINISH_HERE(number) asm volatile("" : "+v"(number)::"memory")
+/* Makes a test of the number a real branch. Otherwise it only masks lanes, and matrix instructions heed no mask. */
+#define SAME_IN_WAVE(number) __builtin_amdgcn_readfirstlane(number)
 
 DEVICE int thread_id() { return __builtin_amdgcn_workitem_id_x(); }
 DEVICE int block_id() { return __builtin_amdgcn_workgroup_id_x(); }
@@ -116,6 +118,9 @@ DEVICE double fmax(double a, double b) { return __builtin_fmax(a, b); }
 DEVICE u32 f32_bits(float x) { return __builtin_bit_cast(u32, x); }
 DEVICE float f32_from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEVICE u32 multiply_high(u32 a, u32 b) { return (u32)((u64)a * b >> 32); }
+DEVICE u32 join_halves(u32 first, u32 second, bool high) {
+    return __builtin_amdgcn_perm(second, first, high ? 0x07060302 : 0x05040100);
+}
 DEVICE float to_f32(f16 x) { return __builtin_bit_cast(_Float16, x.bits); }
 
 DEVICE u32 round_pair(float low, float high, f16) {

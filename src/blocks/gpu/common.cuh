@@ -8,8 +8,14 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 
+/* Hints that only AMD's compiler needs: see amd.cuh. */
+#ifndef FINISH_HERE
+#define FINISH_HERE(number)
+#define SAME_IN_WAVE(number) (number)
+#endif
+
 DEVICE int lane_id() { return (u32)thread_id() % WAVE; }
-DEVICE int wave_id() { return (u32)thread_id() / WAVE; }
+DEVICE int wave_id() { return SAME_IN_WAVE((u32)thread_id() / WAVE); }
 
 DEVICE float wave_read_xor(float value, int mask) { return f32_from_bits(wave_read_xor(f32_bits(value), mask)); }
 

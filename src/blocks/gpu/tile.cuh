@@ -24,10 +24,6 @@ typedef i32 sum_type;
 typedef float sum_type;
 #endif
 
-#ifndef FINISH_HERE /* only AMD's compiler needs it */
-#define FINISH_HERE(number)
-#endif
-
 #define SUM_SIZE (256 / WAVE)
 #define SUM_RUN 2
 
