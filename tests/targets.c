@@ -1,6 +1,6 @@
 /* Holds kernels to a GPU that is not here: they compile, spill nothing, fit its shared memory and use its matrix unit.
  *
- *     targets TARGET                                    every solver and kernel file once, and the fit of many more
+ *     targets TARGET                                    every solver once, and the fit of many more
  *     targets TARGET FAMILY|all PROBLEMS [SEED [MOST]]  the MOST best candidates of random problems (default: 1)
  *     targets TARGET layers PATTERN TYPE [MOST]         likewise for those layers of support/sizes.c */
 #include "core/number.h"
@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SKIPPED = 77, LAYER_SIZE = 97 /* images of 56 x 56, or 292 keys */, MOST_DRAWS = 500, FIT_PROBLEMS = 40 };
+enum { SKIPPED = 77, LAYER_SIZE = 97 /* images of 56 x 56, or 292 keys */, MOST_DRAWS = 500 };
 
 typedef struct {
     const char *name;
@@ -124,9 +124,9 @@ static bool has_file_of(const kiln_device *device, const kernel *wanted) {
     return false;
 }
 
-/* Launches every candidate of a problem on `dry`, which compiles nothing. One that brings a kernel file that `device`
- * has not seen is compiled there. Tells whether the solver `wanted` had one. */
-static bool check_new_files(kiln_device *device, kiln_device *dry, const solver *wanted, u64 seed) {
+/* Launches every candidate of a problem on `dry`, which compiles nothing. Up to `*allowed` that bring a kernel file
+ * that `device` has not seen are compiled there. Tells whether the solver `wanted` had one. */
+static bool check_new_files(kiln_device *device, kiln_device *dry, const solver *wanted, u64 seed, int *allowed) {
     problem *p = NULL;
     candidate_list list = {0};
     trial t = {0};
@@ -140,7 +140,7 @@ static bool check_new_files(kiln_device *device, kiln_device *dry, const solver 
             bool is_new = false;
             note(c->choice.text, p, inspector_check(&t, c, NULL));
             for (const kernel *k = dry->gpu.kernels; k != known; k = k->next) is_new |= !has_file_of(device, k);
-            if (is_new) check_sample(device, wanted->family, seed, c->choice.text, 1);
+            if (is_new && *allowed && (*allowed)--) check_sample(device, wanted->family, seed, c->choice.text, 1);
             offered = true;
         }
         trial_close(&t);
@@ -149,16 +149,18 @@ static bool check_new_files(kiln_device *device, kiln_device *dry, const solver 
     return offered;
 }
 
+/* Compiling takes long, so only one target of each kind gets the files that a solver does not always need. */
 static void check_every_solver(kiln_device *device, const target *t) {
+    bool every_file = strstr("sm:90 gfx:942 gfx:1100", t->name);
     kiln_device *dry;
     kiln_status status = inspector_open(t->name, false, &dry);
     note("opening", NULL, status);
     if (status) return;
     u64 seed = 1000 * (u64)(t - targets); /* each target gets other problems */
     for (const solver *const *s = solvers; *s; s++) {
-        int taken = 0;
-        for (int draw = 0; (*s)->kind == DEVICE_GPU && draw < MOST_DRAWS && taken < FIT_PROBLEMS; draw++)
-            taken += check_new_files(device, dry, *s, seed + (u64)draw);
+        int taken = 0, allowed = every_file ? INT_MAX : 1;
+        for (int draw = 0; (*s)->kind == DEVICE_GPU && draw < MOST_DRAWS && taken < (every_file ? 40 : 10); draw++)
+            taken += check_new_files(device, dry, *s, seed + (u64)draw, &allowed);
         if ((*s)->kind == DEVICE_GPU && !taken && device->gpu.capability == 90) /* it has all that any solver needs */
             note((*s)->name, NULL, failure(KILN_UNSUPPORTED, "it took no problem"));
     }

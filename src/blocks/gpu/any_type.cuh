@@ -27,7 +27,10 @@ DEVICE void load_numbers(float *values, const void *base, i64 at, int count, int
     u32 words[2];
     load_words(words, (const u8 *)base + at, count);
     UNROLL
-    for (int i = 0; i < count; i++) values[i] = fp8_to_f32(words[i / 4] >> i % 4 * 8 & 0xff, format_of(type));
+    for (int i = 0; i < count; i++) {
+        values[i] = fp8_to_f32(words[i / 4] >> i % 4 * 8 & 0xff, format_of(type));
+        FINISH_HERE(values[i]);
+    }
 }
 
 DEVICE void store_numbers(void *base, i64 at, const float *values, int count, int type) {
