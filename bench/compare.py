@@ -56,8 +56,9 @@ def work(cases: Sequence[Case], options: argparse.Namespace, rates: Rates | None
         bench = Bench(options.device, options.type, options.threads, options.effort, options.seconds)
     except (ValueError, RuntimeError) as error:
         sys.exit(str(error))
+    is_first = rates is None  # a peer that spoilt the last process must not spoil this one
     rates = rates or bench.rates()
-    bench.compile(cases)
+    bench.compile(cases, is_first)
     pipe.send((bench.describe(rates), rates))
     for case in cases:
         try:

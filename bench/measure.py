@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from unittest import mock
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from kiln import _core
 from kiln.torch._operation import Operation, open_device
 from kiln.torch._prepared import Draft, forget_calls
+from rehearsal import Call, rehearse
 from suite import Case, Route, Work
 from timing import GraphTimer, Rates, measure_rates, time_calls
 
@@ -25,6 +27,7 @@ TYPES = {
     "bf16": (torch.bfloat16, 8e-3),
 }
 EFFORTS = {"estimate": [False], "measure": [True], "both": [False, True]}  # whether kiln measures
+CASES_AT_ONCE = 48  # whose data is held while their peers compile
 PEER_SLACK = 30  # the peer may trade accuracy for speed, as with Winograd, but must solve the same problem
 COMPILED_AHEAD = 12  # candidates for each problem, when kiln is to measure them
 
@@ -128,8 +131,6 @@ class Bench:
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.type_name == "tf32"
         if on_gpu:
             torch.cuda.set_device(self.device)
-            # Otherwise each of cuDNN's searches hands all cached memory back to the driver.
-            torch._C._cudnn_set_conv_benchmark_empty_cache(False)
         else:
             _keep_freed_memory()
         self.graphs = GraphTimer() if on_gpu else None
@@ -147,7 +148,7 @@ class Bench:
     def rates(self) -> Rates:
         return measure_rates(self.device, self.dtype, self.seconds)
 
-    def compile(self, cases: Sequence[Case]) -> None:
+    def compile(self, cases: Sequence[Case], peers_too: bool) -> None:
         """Compiles the cases' GPU kernels side by side. What fails here fails again, with its name, in `run`."""
         if not self.graphs:
             return
@@ -159,13 +160,15 @@ class Bench:
             for choice, _, _ in found[: COMPILED_AHEAD if any(self.efforts) else 1]:
                 _core.Plan(device, operation.problem, _core.Options(flags=flags, choice=choice))
 
-        operations = []
-        for case in cases:
-            with contextlib.suppress(Exception):
-                operations += _operations(case.make(self.device, self.dtype))
         with ThreadPoolExecutor() as pool:
-            for operation in operations:
-                pool.submit(build, operation)
+            for first in range(0, len(cases), CASES_AT_ONCE):
+                peers: list[Call] = []
+                for case in cases[first : first + CASES_AT_ONCE]:
+                    with contextlib.suppress(Exception):
+                        work = case.make(self.device, self.dtype)
+                        pool.map(build, _operations(work))
+                        peers += [partial(peer, *work.inputs) for peer in work.peers if peers_too and work.searches]
+                rehearse(peers)
 
     def _check(self, work: Work, got: Sequence[Tensor]) -> tuple[float, list[Route]]:
         """kiln's error, and the peer's routes that work. Two sides that agree are both right, so the slow truth is
@@ -205,6 +208,7 @@ class Bench:
 
     def run(self, case: Case, rates: Rates) -> Result:
         torch.manual_seed(zlib.crc32(f"{case.group} {case.name} {case.pass_} {case.layout}".encode()))
+        torch.backends.cudnn.benchmark = False  # making the data may run kiln
         work = case.make(self.device, self.dtype)
         operations = _operations(work)
         sides = [self._checked(work, measures, operations) for measures in self.efforts]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 import kiln.torch
 from networks import NETWORKS, Network
+from rehearsal import convolutions_of, rehearse
 from timing import time_calls
 
 Step = Callable[[Tensor], Tensor]
@@ -84,6 +85,8 @@ def compare(name: str, network: Network, device: torch.device, options: argparse
 
         return switched
 
+    if on_gpu and len(shape) > 3:
+        rehearse(convolutions_of(lambda: training(copy.deepcopy(stock), x)(x)))
     agreed = True
     for mode in training, inference:
         mine, theirs = with_benchmark(mode(converted, x), False), with_benchmark(mode(stock, x), True)
@@ -107,8 +110,6 @@ def main() -> int:
     parser.add_argument("--batch-norm", action="store_true", help="convert the batch norms too")
     parser.add_argument("--seconds", type=float, default=0.3, help="how long each row is timed, at least twice a side")
     options = parser.parse_args()
-    if options.device.type == "cuda":  # otherwise each of cuDNN's searches hands all cached memory back to the driver
-        torch._C._cudnn_set_conv_benchmark_empty_cache(False)
     print(f"{'model':14} {'mode':10} {'kiln_ms':>9} {'stock_ms':>9} {'ratio':>6} {'first_s':>8} {'distance':>9}")
     agreed = [compare(name, NETWORKS[name], options.device, options) for name in options.model or NETWORKS]
     return 0 if all(agreed) else 1

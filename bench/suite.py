@@ -29,6 +29,7 @@ class Work:
     bytes: int | None = None  # that must be touched; None means all inputs and results
     slack: float = 1  # a factor on the type's error bound, for work of several passes
     comparable: bool = True  # False if the peer cannot match the truth, as with random numbers of its own
+    searches: bool = False  # a peer compiles when it is first called, and may do so on any thread
     eager: bool = False  # on a GPU, time plain calls instead of graph replays
 
 

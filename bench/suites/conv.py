@@ -60,6 +60,7 @@ def make(problem: Problem, target: int, channels_last: bool, device: torch.devic
         truth=theirs,
         peers=[theirs],
         flops=flops,
+        searches=True,
     )
 
 

@@ -58,18 +58,33 @@ def forwards(p: Problem, module: torch.nn.RNNBase, training: bool) -> tuple[Forw
     return kiln, peer
 
 
+def buffer_of(weights: Sequence[Tensor]) -> Tensor:
+    return weights[0].detach().new_empty(0).set_(weights[0].untyped_storage())
+
+
+def views_of(buffer: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+    """At the places that the weights have in their own buffer."""
+    return [buffer.as_strided(w.shape, w.stride(), w.storage_offset()) for w in weights]
+
+
 def make(p: Problem, training: bool, device: torch.device, dtype: torch.dtype) -> Work:
-    module = CELLS[p.cell][0](p.input, p.hidden, p.layers, bidirectional=p.directions == 2, device=device, dtype=dtype)
+    # PyTorch gathers the weights for cuDNN in f16 but not in bf16, and would then copy them at each call.
+    made_in = torch.float16 if device.type == "cuda" and dtype == torch.bfloat16 else dtype
+    sizes = p.input, p.hidden, p.layers
+    module = CELLS[p.cell][0](*sizes, bidirectional=p.directions == 2, device=device, dtype=made_in)
     if p.cell == "relu":
         steady_relus(module)
-    weights = [weight.detach().requires_grad_(training) for weight in module.parameters()]
+    weights = [weight.detach() for weight in module.parameters()]
+    if made_in != dtype:
+        weights = views_of(buffer_of(weights).to(dtype), weights)
+    weights = [weight.detach().requires_grad_(training) for weight in weights]
     flops = 2 * p.steps * p.batch * sum(weight.numel() for weight in weights)
 
     def random(*shape: int) -> Tensor:
         return torch.empty(shape, device=device, dtype=dtype).uniform_(-1, 1)
 
     def infer(forward: Forward, x: Tensor, state: Tensor, *own: Tensor) -> Sequence[Tensor]:
-        views = [own[0].as_strided(w.shape, w.stride(), w.storage_offset()) for w in weights] if x.is_cuda else own
+        views = views_of(own[0], weights) if x.is_cuda else own
         with torch.no_grad():
             return forward(x, state, views)
 
@@ -84,7 +99,7 @@ def make(p: Problem, training: bool, device: torch.device, dtype: torch.dtype) -
         inputs += [random(p.steps, p.batch, p.directions * p.hidden), *weights]
         return Work(inputs, kiln, peer, [peer], 3 * flops, slack=4, eager=True)
     # Inputs are copied to rotate them out of a GPU's cache, and the buffer must stay whole.
-    inputs += [random(0).set_(weights[0].untyped_storage())] if device.type == "cuda" else weights
+    inputs += [buffer_of(weights)] if device.type == "cuda" else weights
     return Work(inputs, kiln, peer, [peer], flops, slack=2)
 
 

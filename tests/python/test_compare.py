@@ -96,7 +96,7 @@ def test_failures_do_not_lose_the_other_cases(monkeypatch):
         """Runs a case by calling it, and starts no threads."""
 
         def __init__(self, *_):
-            self.rates, self.compile, self.describe = lambda: Rates(1, 1), len, str
+            self.rates, self.compile, self.describe = lambda: Rates(1, 1), lambda *_: None, str
             self.run = lambda case, _: case()
 
     monkeypatch.setattr(compare, "Bench", Stub)
