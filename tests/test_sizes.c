@@ -29,8 +29,14 @@ static void lstm_has_few_kernels(void **state) {
     holds_to_few_kernels("lstm *");
 }
 
+static void attention_has_few_kernels(void **state) {
+    (void)state;
+    holds_to_few_kernels("attention *");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(batch_norm_has_few_kernels),
-                                       cmocka_unit_test(lstm_has_few_kernels)};
+                                       cmocka_unit_test(lstm_has_few_kernels),
+                                       cmocka_unit_test(attention_has_few_kernels)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

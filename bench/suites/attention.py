@@ -2,17 +2,20 @@
 `window` counts visible keys, and a CPU uses a batch of 1.
 
 The peer's back ends are called as the operators that scaled_dot_product_attention dispatches to. That gives each its
-best form of the mask, and times a backward pass without autograd around it, on both sides.
+best form of the mask, and times a backward pass without autograd around it, on both sides. The peer also gets two
+routes that a PyTorch user has to ask for: a group's heads folded into the queries, and FlexAttention.
 """
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch import config as functorch_config
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
 import kiln.torch
 from kiln import _core
@@ -20,6 +23,7 @@ from kiln.torch._attention import Settings, backward_pass
 from suite import Case, Route, Row, Work
 
 aten = torch.ops.aten
+FEW_QUERIES = 16  # which is decoding
 TRUTH_SCORES = 1 << 25  # held at once
 Kept = Callable[[], Sequence[Any]]
 """The results of a back end's own forward pass, which runs when they are first asked for."""
@@ -36,11 +40,23 @@ class Problem:
     causal: bool
     window: int
 
+    @property
+    def needs_mask(self) -> bool:
+        """PyTorch's flag is_causal is not enough."""
+        return bool(self.window) or (self.causal and self.queries not in (1, self.keys))
+
+    def sees(self, query: Tensor, key: Tensor) -> Tensor:
+        position, reach = query + (self.keys - self.queries), self.window or self.keys + self.queries
+        return (key > position - reach) & (key <= position + (0 if self.causal else reach - 1))
+
     def visible(self, device: torch.device) -> Tensor:
-        positions = torch.arange(self.keys - self.queries, self.keys, device=device)[:, None]
-        keys = torch.arange(self.keys, device=device)
-        reach = self.window or self.keys + self.queries
-        return (keys > positions - reach) & (keys <= positions + (0 if self.causal else reach - 1))
+        return self.sees(torch.arange(self.queries, device=device)[:, None], torch.arange(self.keys, device=device))
+
+    def batch(self, device: torch.device) -> int:
+        return self.gpu_batch if device.type == "cuda" else 1
+
+    def product_flops(self, device: torch.device) -> int:
+        return 2 * self.batch(device) * self.heads * int(self.visible(device).count_nonzero()) * self.head_size
 
 
 class Backend:
@@ -54,7 +70,7 @@ class Backend:
     def bias(self) -> Tensor | None:
         """The mask, where the flag is not enough."""
         p, like = self.problem, self.like
-        if self.is_causal or not (p.window or (p.causal and p.queries > 1)):
+        if not p.needs_mask:
             return None
         return like.new_zeros(p.queries, p.keys).masked_fill_(~p.visible(like.device), -torch.inf)[None, None]
 
@@ -108,6 +124,28 @@ class Cudnn(Backend):
         )
 
 
+class Flex(Backend):
+    """It skips hidden tiles under any mask. Its backward pass exists only under autograd."""
+
+    @cached_property
+    def attend(self) -> Callable[[Tensor, Tensor, Tensor], Any]:
+        p = self.problem
+        torch.compiler.reset()  # or it gives up after a few shapes
+        blocks: BlockMask = create_block_mask(
+            lambda _b, _h, query, key: p.sees(query, key), None, None, p.queries, p.keys, self.like.device
+        )
+        return partial(torch.compile(flex_attention, dynamic=False), block_mask=blocks, enable_gqa=True)
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, training: bool) -> Sequence[Any]:
+        inputs = [t.detach().requires_grad_(training) for t in (q, k, v)]
+        with functorch_config.patch(donated_buffer=False):
+            return self.attend(*inputs), inputs
+
+    def backward(self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, d_o: Tensor, kept: Kept) -> Any:
+        own_o, inputs = kept()
+        return torch.autograd.grad(own_o, inputs, d_o, retain_graph=True)
+
+
 class Efficient(Backend):
     """The only fused back end for f32. It has no groups, so k and v are repeated."""
 
@@ -149,6 +187,37 @@ def forward_route(backend: Backend) -> Route:
     return lambda q, k, v: backend.forward(q, k, v, False)[0]
 
 
+def folded_route(kind: type[Backend], p: Problem, like: Tensor) -> Route:
+    """The heads of a group become more queries of one head, so that k and v are read once."""
+    group = p.heads // p.kv_heads
+    backend = kind(replace(p, heads=p.kv_heads, queries=group * p.queries, causal=False, window=0), like)
+    mask = Backend(p, like).bias
+    backend.bias = None if mask is None else mask.repeat(1, 1, group, 1)
+
+    def route(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        o: Tensor = backend.forward(q.reshape(len(q), p.kv_heads, -1, p.head_size), k, v, False)[0]
+        return o.reshape(q.shape)
+
+    return route
+
+
+def backends_of(p: Problem, like: Tensor) -> list[Backend]:
+    if not like.is_cuda:
+        return [CpuFlash(p, like)]
+    if like.dtype == torch.float32:
+        return [Efficient(p, like)]
+    kinds = [Flash, Cudnn, *[Efficient] * (p.heads == p.kv_heads), *[Flex] * p.needs_mask]
+    return [kind(p, like) for kind in kinds]
+
+
+def forward_routes(p: Problem, like: Tensor) -> list[Route]:
+    routes = [forward_route(backend) for backend in backends_of(p, like)]
+    if like.is_cuda and p.heads > p.kv_heads and p.queries <= FEW_QUERIES and p.queries < p.keys:
+        kinds = [Efficient] if like.dtype == torch.float32 else [Cudnn, Efficient if p.needs_mask else Flash]
+        routes += [folded_route(kind, p, like) for kind in kinds]
+    return routes
+
+
 def first_that_works(passes: Sequence[Kept]) -> Sequence[Any]:
     for forward in passes[:-1]:
         with contextlib.suppress(RuntimeError):
@@ -156,44 +225,52 @@ def first_that_works(passes: Sequence[Kept]) -> Sequence[Any]:
     return passes[-1]()
 
 
+def random_rows(p: Problem, heads: int, rows: int, layout: str, device: torch.device, dtype: torch.dtype) -> Tensor:
+    shape = (heads, rows) if layout == "bhsd" else (rows, heads)
+    tensor = torch.empty(p.batch(device), *shape, p.head_size, device=device, dtype=dtype).uniform_(-1.7, 1.7)
+    return tensor if layout == "bhsd" else tensor.transpose(1, 2)
+
+
+def random_inputs(p: Problem, layout: str, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
+    shapes = (p.heads, p.queries), (p.kv_heads, p.keys), (p.kv_heads, p.keys)
+    return [random_rows(p, heads, rows, layout, device, dtype) for heads, rows in shapes]
+
+
 def make(p: Problem, backward: bool, layout: str, device: torch.device, dtype: torch.dtype) -> Work:
-    batch = p.gpu_batch if device.type == "cuda" else 1
-
-    def random(heads: int, rows: int) -> Tensor:
-        shape = (batch, heads, rows, p.head_size) if layout == "bhsd" else (batch, rows, heads, p.head_size)
-        tensor = torch.empty(shape, device=device, dtype=dtype).uniform_(-1.7, 1.7)
-        return tensor if layout == "bhsd" else tensor.transpose(1, 2)
-
-    q, k, v = inputs = [random(p.heads, p.queries), random(p.kv_heads, p.keys), random(p.kv_heads, p.keys)]
-    kinds = [CpuFlash] if device.type == "cpu" else [Efficient] if dtype == torch.float32 else [Flash, Cudnn]
-    backends = [kind(p, q) for kind in kinds]
-    product = 2 * batch * p.heads * int(p.visible(device).count_nonzero()) * p.head_size
+    q, k, v = inputs = random_inputs(p, layout, device, dtype)
+    product = p.product_flops(device)
     if not backward:
         mine = partial(kiln.torch.attention, causal="last" if p.causal else None, window=p.window)
-        return Work(inputs, mine, partial(truth, p), [forward_route(b) for b in backends], flops=2 * product)
+        return Work(inputs, mine, partial(truth, p), forward_routes(p, q), flops=2 * product)
 
     settings = Settings(window=p.window, causal=_core.CAUSAL_LAST if p.causal else _core.NOT_CAUSAL)
 
     def gradients(q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, d_o: Tensor) -> list[Tensor]:
         return list(backward_pass(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, "d_o": d_o})[:3])
 
+    backends = backends_of(p, q)
     passes = [cache(partial(backend.forward, q, k, v, True)) for backend in backends]
     o, lse, *_ = first_that_works(passes)
-    inputs += [torch.empty_like(q).copy_(o), lse.flatten(2)[..., : p.queries].contiguous(), random(p.heads, p.queries)]
+    d_o = random_rows(p, p.heads, p.queries, layout, device, dtype)
+    inputs += [torch.empty_like(q).copy_(o), lse.flatten(2)[..., : p.queries].contiguous(), d_o]
     peers: list[Route] = [partial(backend.backward, kept=kept) for backend, kept in zip(backends, passes, strict=True)]
     return Work(inputs, gradients, partial(truth, p), peers, flops=5 * product)
 
 
-def cases(row: Row) -> Iterator[Case]:
+def problem_of(row: Row) -> Problem:
     heads, kv_heads, queries, keys = map(row.number, ("heads", "kv_heads", "queries", "keys"))
     causal, window = row.number("causal", 0) > 0, row.number("window", 0)
-    problem = Problem(row.number("gpu_batch"), heads, kv_heads, queries, keys, row.number("head_dim"), causal, window)
     if heads % kv_heads:
         raise ValueError(f"{heads} heads do not split among {kv_heads} kv_heads")
     if causal and queries > keys:
         raise ValueError(f"a causal problem has {queries} queries, but only {keys} keys")
     if window and not causal and queries != keys:
         raise ValueError(f"a window without a causal mask needs as many queries as keys, not {queries} and {keys}")
+    return Problem(row.number("gpu_batch"), heads, kv_heads, queries, keys, row.number("head_dim"), causal, window)
+
+
+def cases(row: Row) -> Iterator[Case]:
+    problem = problem_of(row)
     for name in ("forward",) if row["group"] == "decode" else ("forward", "backward"):
         for layout in ("bhsd", "bshd"):
             yield Case(row["group"], row["name"], name, layout, partial(make, problem, name == "backward", layout))

@@ -28,16 +28,16 @@ bool attention_is_plain(const attention_problem *p) {
            p->scale < 1e3;
 }
 
-static void prefix_problem(kernel_prefix *prefix, const attention_problem *p, bool kept) {
+static void prefix_problem(kernel_prefix *prefix, const attention_problem *p, bool kept, int fp8) {
     int out_run = attention_run(p, p->backward ? (int[]){ATTN_DQ, ATTN_DK, ATTN_DV, -1} : (int[]){ATTN_O, -1});
     prefix_type(prefix, "elem", attention_tile_type(p));
     PREFIX_CONSTS(prefix, {"TYPE", p->type}, {"ELEM_TYPE", attention_tile_type(p)}, {"HEAD", p->head_size},
                   {"VALUE", p->value_size}, {"O_TYPE", attention_tensor(p, ATTN_O)->type},
                   {"DO_TYPE", attention_tensor(p, ATTN_DO)->type},
                   {"OUT_TYPE", attention_tensor(p, p->backward ? ATTN_DQ : ATTN_O)->type},
-                  {"RUN", attention_input_run(p)}, {"OUT_RUN", out_run}, {"PLAIN", attention_is_plain(p)},
-                  {"SCALED", p->scaled}, {"PAGED", p->page_size > 0}, {"KEPT", kept}, {"SINKS", has(p, ATTN_SINKS)},
-                  {"HAS_LSE", has(p, ATTN_LSE)},
+                  {"RUN", attention_input_run(p)}, {"OUT_RUN", out_run}, {"PLAIN", fp8 || attention_is_plain(p)},
+                  {"FP8", fp8}, {"SCALED", p->scaled}, {"PAGED", p->page_size > 0}, {"KEPT", kept},
+                  {"SINKS", has(p, ATTN_SINKS)}, {"HAS_LSE", has(p, ATTN_LSE)},
                   {"EXACT_TOP", p->scaled || has(p, ATTN_ROW_MAX) || has(p, ATTN_ROW_FACTOR)});
 }
 
@@ -50,40 +50,56 @@ kiln_status attention_add_step(kiln_plan *plan, const char *path, const char *en
         return KILN_OK;
     }
     bool kept = s->args.padded_queries && step.tiling.pass != PASS_DQ; /* that pass writes them */
-    if (!step.only_for_amax) prefix_problem(prefix, as_attention(plan->problem), kept);
+    if (!step.only_for_amax) prefix_problem(prefix, as_attention(plan->problem), kept, step.tiling.fp8);
     step.shape.early = true;
-    s->steps[s->step_count] = step;
-    return kernel_get(plan->problem->device, path, entry, prefix, &s->steps[s->step_count++].kernel);
+    attention_step *added = &s->steps[s->step_count++];
+    *added = step;
+    TRY(kernel_get(plan->problem->device, path, entry, prefix, &added->kernel));
+    return kernel_check_room(added->kernel, added->shape);
 }
 
-int attention_key_run(const attention_problem *p, int index) {
-    const kiln_tensor *t = attention_tensor(p, index);
-    return t->type && t->stride[3] == 1 ? last_axis_run(&p->base, t, 2) : 0;
+static void prefix_tiling(kernel_prefix *prefix, const attention_problem *p, attention_tiling t) {
+    PREFIX_CONSTS(prefix, {"ROW_WAVES", t.row_waves}, {"KEY_WAVES", t.key_waves}, {"COL_WAVES", t.col_waves},
+                  {"COLS", t.cols}, {"STAGES", t.stages}, {"OWN_STAGES", t.own_stages},
+                  {"BLOCKS", attention_tiling_blocks(p, t)}, {"TAKE_TURNS", t.take_turns}, {"STAGES_O", t.stages_o},
+                  {"INBOX_AT", attention_inbox_at(p, t)}, {"PAGE_BOX", PAGE_BOX},
+                  {"WORKER_REGISTERS", attention_worker_registers(t)});
+    PREFIX_CONSTS(prefix, {"OWN_KEYS", pass_owns_keys(t.pass)}, {"HEAD_SUMS", pass_has_head_sums(t.pass)},
+                  {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"FUSED", t.pass == PASS_FUSED},
+                  {"PACKED", t.pass == PASS_O && !t.hopper});
+}
+
+static void prefix_options(kernel_prefix *prefix, const attention_problem *p, attention_tiling t) {
+    bool ragged = has(p, ATTN_QUERY_LENGTHS) || has(p, ATTN_KEY_LENGTHS) || p->page_size;
+    /* GQA's first launch holds this one back until the lengths are final. */
+    bool knows_keys = !ragged || p->rule.generating;
+    PREFIX_CONSTS(prefix, {"RAGGED", t.hopper && !t.fp8 && ragged},
+                  {"LOOKS_AHEAD", t.key_waves > 1 && knows_keys && attention_input_run(p) > 1},
+                  {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASKED", has(p, ATTN_MASK)},
+                  {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type}, {"MASK_RUN", attention_key_run(p, t, ATTN_MASK)},
+                  {"BIAS_RUN", attention_key_run(p, t, ATTN_BIAS)});
+}
+
+static const char *path_of(attention_tiling t) {
+    if (t.pass == PASS_DBIAS) return "ops/attention/gpu_dbias.cu";
+    if (t.pass != PASS_O) return t.hopper ? "ops/attention/hopper_backward.cu" : "ops/attention/gpu_backward.cu";
+    if (t.fp8 == FP8_BOTH) return "ops/attention/hopper_forward_fp8.cu";
+    return t.hopper ? "ops/attention/hopper_forward.cu" : "ops/attention/gpu_forward.cu";
 }
 
 /* KILN_ALLOW_TF32 is not taken up: the exponential would magnify the rounding of q and k past the bound. */
-kiln_status attention_add_tiled(kiln_plan *plan, attention_tiling t, int splits) {
+kiln_status attention_add_tiled(kiln_plan *plan, const tiling_choice *choice) {
     const attention_problem *p = as_attention(plan->problem);
+    attention_tiling t = choice->tiling;
     attention_step step = {.tiling = t, .reads_rotated_q = p->rotary_pairs};
-    step.shape = attention_tiling_launch(p, t, splits, &step.schedule);
-    bool ragged = has(p, ATTN_QUERY_LENGTHS) || has(p, ATTN_KEY_LENGTHS) || p->page_size;
-    bool packed = t.pass == PASS_O && !t.hopper; /* this kernel is the same with and without splits */
+    step.shape = attention_tiling_launch(p, choice, &step.schedule);
     kernel_prefix prefix = {0};
-    PREFIX_CONSTS(&prefix, {"ROW_WAVES", t.row_waves}, {"KEY_WAVES", t.key_waves}, {"COL_WAVES", t.col_waves},
-                  {"COLS", t.cols}, {"STAGES", t.stages}, {"OWN_STAGES", t.own_stages},
-                  {"BLOCKS", attention_tiling_blocks(p, t)}, {"TAKE_TURNS", t.take_turns},
-                  {"OWN_KEYS", pass_owns_keys(t.pass)}, {"HEAD_SUMS", pass_has_head_sums(t.pass)},
-                  {"VALUE_SUMS", pass_has_value_sums(t.pass)}, {"PACKED", packed}, {"PAGE_BOX", PAGE_BOX},
-                  {"SPLIT", packed || splits > 1}, {"STAGES_O", t.stages_o}, {"RAGGED", t.hopper && ragged},
-                  {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASK_RUN", attention_key_run(p, ATTN_MASK)},
-                  {"BIAS_RUN", attention_key_run(p, ATTN_BIAS)}, {"MASKED", has(p, ATTN_MASK)},
-                  {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type});
-    if (t.pass == PASS_DBIAS)
-        return attention_add_step(plan, "ops/attention/gpu_dbias.cu", "attention_dbias", &prefix, step);
-    static const char *const paths[2][2] = {{"ops/attention/gpu_forward.cu", "ops/attention/gpu_backward.cu"},
-                                            {"ops/attention/hopper_forward.cu", "ops/attention/hopper_backward.cu"}};
-    return attention_add_step(plan, paths[t.hopper][p->backward],
-                              p->backward ? "attention_backward" : "attention_forward", &prefix, step);
+    prefix_tiling(&prefix, p, t);
+    prefix_options(&prefix, p, t);
+    const char *entry = t.pass == PASS_DBIAS ? "attention_dbias"
+                        : p->backward        ? "attention_backward"
+                                             : "attention_forward";
+    return attention_add_step(plan, path_of(t), entry, &prefix, step);
 }
 
 kiln_status attention_begin(kiln_plan *plan) {
@@ -121,7 +137,12 @@ static bool wants_amax(const attention_problem *p, const call *c) {
 static kiln_status map_operand(const attention_problem *p, const call *c, int index, int rows, tensor_map *map) {
     kiln_device *device = p->base.device;
     if (!c->data[index] || !device->backend->map_tensor) return KILN_OK;
-    return device->backend->map_tensor(device, attention_tensor(p, index), c->data[index], rows, map);
+    kiln_tensor t = *attention_tensor(p, index);
+    if (type_is_fp8(t.type)) { /* pairs of them move as 16-bit numbers */
+        t.type = KILN_BF16, t.shape[3] /= 2;
+        for (int axis = 0; axis < 3; axis++) t.stride[axis] /= 2;
+    }
+    return device->backend->map_tensor(device, &t, c->data[index], rows, map);
 }
 
 static kiln_status launch_hopper(const attention_problem *p, const attention_step *step, const call *c,
@@ -130,7 +151,7 @@ static kiln_status launch_hopper(const attention_problem *p, const attention_ste
     attention_tiling t = step->tiling;
     const int queries[] = {step->reads_rotated_q ? ATTN_O : ATTN_Q, ATTN_DO}, keys[] = {ATTN_K, ATTN_V};
     const int *own = pass_owns_keys(t.pass) ? keys : queries, *other = pass_owns_keys(t.pass) ? queries : keys;
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < (t.fp8 ? 1 : 2); i++) {
         TRY(map_operand(p, c, own[i], 16 * t.row_waves, &args.own[i]));
         TRY(map_operand(p, c, other[i], p->page_size ? PAGE_BOX : t.cols, &args.other[i]));
     }
@@ -138,15 +159,22 @@ static kiln_status launch_hopper(const attention_problem *p, const attention_ste
     return kernel_launch(step->kernel, step->shape, &args, c->stream);
 }
 
+/* Only those parts that the plan uses mean anything. */
+static void share_out_workspace(const attention_state *s, char *workspace, attention_args *args) {
+    args->numbers = args->parts.o = (void *)workspace;
+    args->parts.top = (float *)(workspace + s->tops_at);
+    args->parts.sum = (float *)(workspace + s->sums_at);
+    args->values = workspace + s->values_at;
+    args->waiting_dq = (float *)(workspace + s->waiting_dq_at);
+    args->gradient_parts = (float *)(workspace + s->gradient_parts_at);
+}
+
 kiln_status attention_launch(const kiln_plan *plan, const call *c) {
     const attention_problem *p = as_attention(plan->problem);
     const attention_state *s = plan->state;
     attention_args args = s->args;
     memcpy(args.data, c->data, sizeof args.data);
-    args.numbers = args.parts.o = (void *)c->workspace;
-    if (s->gradient_parts_at) args.gradient_parts = (float *)(c->workspace + s->gradient_parts_at);
-    if (args.parts.count)
-        args.parts.top = (float *)(c->workspace + s->tops_at), args.parts.sum = (float *)(c->workspace + s->sums_at);
+    if (c->workspace) share_out_workspace(s, c->workspace, &args);
     for (const attention_step *step = s->steps; step < s->steps + s->step_count; step++) {
         if (step->only_for_amax && !wants_amax(p, c)) continue;
         if (step->reads_rotated_q) args.data[ATTN_Q] = args.data[ATTN_O], args.layout[ATTN_Q] = args.layout[ATTN_O];

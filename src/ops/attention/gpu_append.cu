@@ -46,6 +46,7 @@ DEVICE void move_run(const attention_args &args, int from, int to, place token, 
 /* Units are runs of channels (splits), then the heads of k, v and q (owners), then tokens (tiles). */
 KERNEL(gqa_append, attention_args, THREADS, 1) {
     follow_last_launch();
+    admit_next_launch(); /* and only now, since it reads the lengths at once */
     i64 unit = (i64)block_id() * THREADS + thread_id();
     if (unit >= args.schedule.units) return;
     int channel = (int)take_digit(unit, args.schedule.splits) * APPEND_RUN;

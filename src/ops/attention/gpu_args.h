@@ -6,6 +6,13 @@
 #include "ops/attention/operands_inline.h"
 #include "ops/attention/sequence_inline.h"
 
+enum { PART_RUN = 4 }; /* columns of a split's results that move at once */
+
+enum { MOST_CLUSTER = 16 }; /* splits that join their sums themselves */
+
+/* Which products Hopper's forward pass makes in FP8. */
+enum { FP8_NONE, FP8_SCORES, FP8_BOTH };
+
 typedef struct {
     i64 stride[4];
     i64 type;
@@ -23,6 +30,9 @@ typedef struct {
     i64 units;     /* of work, for kernels whose blocks take several */
     i32 own_tiles; /* in one head. With `paired`, `tiles` counts pairs of them. */
     i32 paired;
+    i32 clustered;     /* the splits are the blocks of a cluster */
+    i32 admits_next;   /* the next launch may start at once: see admits_next_launch */
+    i32 dq_tiles_here; /* how many of a fused pass's waiting sums shared memory holds */
 } work_order;
 
 typedef struct {
@@ -35,9 +45,11 @@ typedef struct {
     float scale, softcap, dropout;
     work_order schedule;
     parts_args parts;     /* forward, if the keys are split */
+    char *values;         /* forward in FP8: see hopper_values.cu */
     row_numbers *numbers; /* backward, if there is a workspace: `padded_queries` for each head */
     i64 padded_queries;
     float *gradient_parts; /* backward, if a pass is split: see gpu_gradient_parts.cuh */
+    float *waiting_dq;     /* backward in one launch: see hopper_dq.cuh */
     i32 dbias_shape[4];
 } attention_args;
 

@@ -10,7 +10,7 @@
 
 #include "ops/attention/gpu_gradient_parts.cuh"
 #include "ops/attention/gpu_numbers.cuh"
-#include "ops/attention/gpu_scores.cuh"
+#include "ops/attention/gpu_store.cuh"
 
 struct backward_state {
     float gain, dp_gain;
@@ -102,7 +102,7 @@ DEVICE void store_gradient(const attention_args &args, output out, frag_sum *sum
     float gains[SUM_ROWS];
     UNROLL
     for (int r = 0; r < SUM_ROWS; r++) gains[r] = rows.low[r] < rows.high[r] ? gain : 0;
-    if (SPLIT) store_gradient_part(args, out, sums, w, rows, gains);
+    if (args.schedule.splits.value > 1) store_gradient_part(args, out, sums, w, rows, gains);
     else store_output(args, out, sums, rows, gains);
 }
 

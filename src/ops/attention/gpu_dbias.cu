@@ -70,6 +70,6 @@ KERNEL(attention_dbias, attention_args, THREADS, 1) {
     for (int b = batches.first; b < batches.end; b++)
         for (int h = heads.first; h < heads.end; h++)
             for (int q = query_tiles.first; q < query_tiles.end; q++)
-                add_tiles(args, sums, work_at(args, b, h, q, 0), key_tiles);
+                add_tiles(args, sums, work_at(args, b, h, q), key_tiles);
     store_tile(args, sums, place{unit, head, query_tile * ROWS}, key_tile * COLS);
 }

@@ -1,23 +1,38 @@
 /* The forward pass and GQA on a GPU: append to the caches, attend, and join the keys' splits if there are any. */
 #include "ops/attention/gpu.h"
 
-enum { APPEND_THREADS = 256, MOST_TILINGS = 3 };
+enum { APPEND_THREADS = 256, VALUES_THREADS = 256, MOST_TILINGS = 3 };
 
-static i64 part_rows(const attention_problem *p, int splits) {
-    return splits > 1 ? splits * p->batch * p->heads * p->rule.queries : 0;
+static i64 part_rows(const attention_problem *p, const tiling_choice *c) {
+    return c->splits > 1 && !c->clustered ? c->splits * p->batch * p->heads * p->rule.queries : 0;
 }
 
 static i64 part_pitch(const attention_problem *p) { return round_up(p->value_size, PART_RUN); }
 
-static void offer_tier(const attention_problem *p, bool hopper, bool split, proposals *out) {
+/* The workspace holds the parts, and then the laid-out values. */
+static i64 parts_bytes(const attention_problem *p, const tiling_choice *c) {
+    i64 bytes = part_rows(p, c) * (part_pitch(p) + 2) * (i64)sizeof(float);
+    return c->tiling.fp8 ? round_up(bytes, WORKSPACE_ALIGNMENT) : bytes;
+}
+
+static i64 value_tiles(const attention_problem *p, attention_tiling t) {
+    return t.fp8 ? p->batch * p->kv_heads * ceil_div(p->rule.keys, t.cols) : 0;
+}
+
+static void offer_tier(const attention_problem *p, bool hopper, split_kind split, proposals *out) {
     tiling_choice best[MOST_TILINGS];
     int count = attention_tilings(p, PASS_O, hopper, split, best, COUNT(best));
     for (const tiling_choice *c = best; c < best + count; c++) {
         text name = {0};
         attention_tiling_describe(c, &name);
-        size_t workspace = (size_t)(part_rows(p, c->splits) * (part_pitch(p) + 2)) * sizeof(float);
+        size_t workspace =
+            (size_t)(parts_bytes(p, c) + value_tiles(p, c->tiling) * attention_value_tile_bytes(p, c->tiling));
         if (!name.failed)
-            offer(out, c, sizeof *c, c->seconds, workspace, "%stile=%s", hopper ? "hopper " : "", name.chars);
+            offer(out, c, sizeof *c, c->seconds, workspace, "%stile=%s",
+                  c->tiling.fp8 ? "hopper fp8 "
+                  : hopper      ? "hopper "
+                                : "",
+                  name.chars);
         text_free(&name);
     }
 }
@@ -25,10 +40,8 @@ static void offer_tier(const attention_problem *p, bool hopper, bool split, prop
 static void propose(const problem *base, proposals *out) {
     const attention_problem *p = as_attention(base);
     if (p->backward) return;
-    offer_tier(p, true, false, out);
-    offer_tier(p, true, true, out);
-    offer_tier(p, false, false, out);
-    offer_tier(p, false, true, out);
+    for (int hopper = 0; hopper < 2; hopper++)
+        for (split_kind split = UNSPLIT; split <= SPLIT_IN_CLUSTER; split++) offer_tier(p, hopper, split, out);
 }
 
 static kiln_status add_append(kiln_plan *plan) {
@@ -45,6 +58,20 @@ static kiln_status add_append(kiln_plan *plan) {
     PREFIX_CONSTS(&prefix, {"THREADS", APPEND_THREADS}, {"APPEND_RUN", run}, {"PAIRS", p->rotary_pairs},
                   {"INTERLEAVED", p->interleaved}, {"ANGLE_TYPE", attention_tensor(p, ATTN_COS)->type});
     return attention_add_step(plan, "ops/attention/gpu_append.cu", "gqa_append", &prefix, step);
+}
+
+static kiln_status add_values(kiln_plan *plan, const tiling_choice *c) {
+    const attention_problem *p = as_attention(plan->problem);
+    attention_tiling t = c->tiling;
+    ((attention_state *)plan->state)->values_at = (size_t)parts_bytes(p, c);
+    int shared_bytes = t.fp8 == FP8_BOTH ? (int)attention_value_tile_bytes(p, t) : 0;
+    attention_step step = {
+        .shape = {value_tiles(p, t), VALUES_THREADS, shared_bytes},
+        .schedule = {.tiles = divisor_of(ceil_div(p->rule.keys, t.cols)), .owners = divisor_of(p->kv_heads)},
+        .tiling = {.fp8 = t.fp8}};
+    kernel_prefix prefix = {0};
+    PREFIX_CONSTS(&prefix, {"THREADS", VALUES_THREADS}, {"COLS", t.cols});
+    return attention_add_step(plan, "ops/attention/hopper_values.cu", "attention_values", &prefix, step);
 }
 
 static kiln_status add_combine(kiln_plan *plan, int splits) {
@@ -66,8 +93,9 @@ static kiln_status build(kiln_plan *plan) {
     const tiling_choice *c = (const tiling_choice *)plan->candidate.config;
     TRY(attention_begin(plan));
     if (as_attention(plan->problem)->rule.generating) TRY(add_append(plan));
-    TRY(attention_add_tiled(plan, c->tiling, c->splits));
-    return c->splits > 1 ? add_combine(plan, c->splits) : KILN_OK;
+    if (c->tiling.fp8) TRY(add_values(plan, c));
+    TRY(attention_add_tiled(plan, c));
+    return c->splits > 1 && !c->clustered ? add_combine(plan, c->splits) : KILN_OK;
 }
 
 #define FORWARD_SOLVER(solver_name, solver_family)                                                                     \

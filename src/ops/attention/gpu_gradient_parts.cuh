@@ -4,7 +4,6 @@
 
 #include "ops/attention/gpu_operands.cuh"
 
-#define PART_RUN 4
 #define HEAD_PITCH (HEAD_SUMS * CEIL_DIV(HEAD, PART_RUN) * PART_RUN)
 #define PART_PITCH (HEAD_PITCH + VALUE_SUMS * CEIL_DIV(VALUE, PART_RUN) * PART_RUN)
 

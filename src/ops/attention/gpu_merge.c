@@ -2,7 +2,7 @@
 #include "ops/attention/gpu.h"
 #include "ops/attention/merge.h"
 
-enum { THREADS = 128 /* as in gpu_merge.cuh */ };
+enum { THREADS = 128 /* as in gpu_merge.cuh */, PART_BATCH = 4 /* parts that a lane reads at once */ };
 
 typedef struct {
     const kernel *kernel;
@@ -23,9 +23,10 @@ launch_shape merge_prepare(const kiln_device *device, const i64 shape[5], u32 ty
     parts->heads = divisor_of(shape[2]), parts->queries = divisor_of(shape[3]),
     parts->runs = divisor_of(shape[4] / run);
     parts->items = shape[1] * shape[2] * shape[3] * parts->runs.value;
-    int batch = parts->count > 2 ? 4 : 2, lanes = 1;
-    while (lanes < 16 && lanes * batch < parts->count && parts->items * lanes < 1024 * device->units) lanes *= 2;
-    PREFIX_CONSTS(prefix, {"PART_TYPE", type}, {"PART_RUN", run}, {"PART_LANES", lanes}, {"PART_BATCH", batch});
+    int lanes = 1;
+    for (; lanes < 16 && lanes * PART_BATCH < parts->count && parts->items * lanes < 1024 * device->units; lanes *= 2)
+        parts->lane_bits++;
+    PREFIX_CONSTS(prefix, {"PART_TYPE", type}, {"MERGE_RUN", run}, {"PART_BATCH", PART_BATCH});
     return (launch_shape){ceil_div(parts->items * lanes, THREADS), THREADS, .early = true};
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     i64 top_stride[4];
     i64 count, items; /* the parts; all runs of columns in all rows */
     divisor runs, queries, heads;
+    i32 lane_bits; /* 2 to this power of lanes share the parts of a run */
 } parts_args;
 
 typedef struct {

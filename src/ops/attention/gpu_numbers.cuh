@@ -3,6 +3,8 @@
 
 #include "ops/attention/gpu_operands.cuh"
 
+DEVICE bool sees_a_key(sequence s, int query) { return query < s.queries && first_key(s, query) < end_key(s, query); }
+
 DEVICE float statistic(const attention_args &args, int index, place query) {
     return ((const float *)args.data[index])[offset_of(args, index, query)];
 }

@@ -40,14 +40,19 @@ DEVICE place own_place(const attention_args &args, const work &w, int row) {
     return place{w.batch, head, row};
 }
 
-DEVICE work work_at(const attention_args &args, int batch, int owner, int tile, int split) {
-    work w = {sequence_at(args, batch), batch, owner, tile * ROWS, split};
+DEVICE work work_at(const attention_args &args, int batch, int owner, int tile) {
+    work w = {sequence_at(args, batch), batch, owner, tile * ROWS};
     int lowest = own_place(args, w, 0).row, highest = MIN(own_place(args, w, ROWS - 1).row, own_count(w.s) - 1);
-    int begin = first_seen(w.s, lowest), alignment = OWN_KEYS ? COLS : 16; /* for row_numbers, or for dropout */
+    int begin = first_seen(w.s, lowest), alignment = OWN_KEYS || FP8 ? COLS : 16; /* for laid-out tiles, or dropout */
     w.begin = begin / alignment * alignment;
     w.end = end_seen(w.s, highest);
     w.tiles = lowest <= highest && begin < w.end ? CEIL_DIV(w.end - w.begin, COLS) : 0;
-    if (!SPLIT) return w;
+    return w;
+}
+
+/* One split's share of it. */
+DEVICE work split_work(const attention_args &args, work w, int split) {
+    w.split = split;
     int each = w.tiles, longer = take_digit(each, args.schedule.splits);
     w.begin += (split * each + MIN(split, longer)) * COLS;
     w.tiles = each + (split < longer);
@@ -62,9 +67,9 @@ DEVICE int tile_of(const attention_args &args, int index, bool second) {
 }
 
 DEVICE work work_of(const attention_args &args, int unit, bool second) {
-    int split = SPLIT ? take_digit(unit, args.schedule.splits) : 0;
+    int split = take_digit(unit, args.schedule.splits);
     int index = take_digit(unit, args.schedule.tiles), owner = take_digit(unit, args.schedule.owners);
-    return work_at(args, unit, owner, tile_of(args, index, second), split);
+    return split_work(args, work_at(args, unit, owner, tile_of(args, index, second)), split);
 }
 
 /* A block that owns keys goes through its tiles once for each head of the group. */
@@ -102,7 +107,7 @@ DEVICE own_rows own_rows_of(const attention_args &args, const work &w, int row_w
         rows.low[r] = valid ? first_seen(w.s, at.row) : 0;
         rows.high[r] = valid ? end_seen(w.s, at.row) : 0;
         rows.clear_low = MAX(rows.clear_low, rows.low[r]);
-        rows.clear_high = valid || MASKED || BIAS_TYPE ? MIN(rows.clear_high, rows.high[r]) : rows.clear_high;
+        rows.clear_high = valid || MASKED || BIAS_TYPE || FUSED ? MIN(rows.clear_high, rows.high[r]) : rows.clear_high;
     }
     return rows;
 }
@@ -110,8 +115,15 @@ DEVICE own_rows own_rows_of(const attention_args &args, const work &w, int row_w
 /* ---- From products to scores ---- */
 
 /* What turns a product of the stored q and k into a score, in PLAIN kernels into its exponent of two. */
+DEVICE float signed_gain(const attention_args &args) {
+    return args.scale * (PLAIN ? LOG2_E : 1) * factor(args, ATTN_DESCALE_Q) * factor(args, ATTN_DESCALE_K);
+}
+
+/* FP8 kernels are PLAIN whatever the descales are, so they make the gain positive: see take_sign_of_gain. */
 DEVICE float score_gain(const attention_args &args) {
-    return args.scale * (PLAIN ? LOG2_E : factor(args, ATTN_DESCALE_Q) * factor(args, ATTN_DESCALE_K));
+    const float least = 1e-30f; /* as good as 0, but leaves a hidden score minus infinity */
+    float gain = signed_gain(args);
+    return !FP8 ? gain : fabsf(gain) < least ? least : fabsf(gain);
 }
 
 DEVICE float bend(float x) {
@@ -151,7 +163,7 @@ struct mask_and_bias {
     score_words mask, bias;
 };
 
-DEVICE bool read_in_pairs(int run) { return run == 2 && !OWN_KEYS; }
+DEVICE bool read_in_pairs(int run) { return run == 2; }
 
 DEVICE score_words read_score_words(const attention_args &args, int index, int run, int bytes, const own_rows &rows,
                                     place tile, bool clear) {
@@ -214,7 +226,8 @@ DEVICE void hide_scores(frag_sum *s, const own_rows &rows, place tile) {
 }
 
 /* `tile` is the place of the wave's first column. With a softcap, `slopes` gets its derivatives unless it is null.
- * Unless there is a mask or a bias, an own row past the length may keep its scores: its results are replaced. */
+ * Unless there is a mask or a bias, or the pass is FUSED, an own row past the length may keep its scores: its results
+ * are replaced. */
 DEVICE void make_scores(const attention_args &args, frag_sum *s, frag_sum *slopes, float gain, const own_rows &rows,
                         place tile, const mask_and_bias &read) {
     if (!PLAIN) apply_gain(args, s, slopes, gain);
@@ -251,49 +264,4 @@ DEVICE u32 kept_in(const attention_args &args, dropout_rule rule, const work &w,
         kept |= (wave_read(drawn, q + k / DROPOUT_BLOCK * 16) >> k % DROPOUT_BLOCK & 1) << i;
     }
     return kept;
-}
-
-/* ---- Results ---- */
-
-DEVICE void scale_row(frag_sum *sums, int count, int r, float gain) {
-    UNROLL
-    for (int c = 0; c < SUM_COLS * count; c++) sums[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)] *= gain;
-}
-
-struct output {
-    int index, size;  /* the operand, and its columns */
-    int scale, amax;  /* its operands */
-    int first, count; /* the wave's first column, and its fragments */
-};
-
-DEVICE bool own_row_exists(const attention_args &args, place at) {
-    return at.row < (OWN_KEYS ? args.rule.keys : args.rule.queries);
-}
-
-/* As scale_row, but a gain of 0 gives zeros, whatever the sums are. */
-DEVICE void finish_sums(frag_sum *sums, int count, int r, float gain) {
-    scale_row(sums, count, r, gain);
-    if (gain != 0) return;
-    UNROLL
-    for (int c = 0; c < SUM_COLS * count; c++) sums[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)] = 0;
-}
-
-/* Stores sums times each row's gain. */
-DEVICE void store_output(const attention_args &args, output out, frag_sum *sums, const own_rows &rows,
-                         const float *gains) {
-    u32 amax = 0;
-    UNROLL
-    for (int r = 0; r < SUM_ROWS; r++) {
-        finish_sums(sums, out.count, r, gains[r]);
-        UNROLL
-        for (int c = 0; c < SUM_COLS * out.count; c++)
-            raise_amax(amax, sums[c / SUM_COLS].v[sum_index(r, c % SUM_COLS)]);
-        scale_row(sums, out.count, r, factor(args, out.scale));
-        i64 stride = column_stride(args, out.index, OUT_RUN);
-        i64 offset = offset_of(args, out.index, rows.at[r]) + out.first * stride;
-        row_target to = {(char *)args.data[out.index] + offset * bytes_of(OUT_TYPE), stride,
-                         own_row_exists(args, rows.at[r]) ? out.size - out.first : 0, OUT_TYPE, OUT_RUN};
-        store_row(to, sums, out.count, r);
-    }
-    publish_amax(args, out.amax, amax);
 }

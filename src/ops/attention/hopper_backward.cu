@@ -1,9 +1,8 @@
-/* dq, or dk and dv, on Hopper, for f16 and bf16: see gpu_backward.cuh and hopper_pipeline.cuh.
+/* dq, or dk and dv, or all three, on Hopper, for f16 and bf16: see gpu_backward.cuh and hopper_pipeline.cuh.
  * Tile:  ROWS own rows against COLS others at a time.
  * Flow:  in its turn a squad adds one tile to its sums and starts both products of rows for the next. Then it makes
  *        probabilities and their gradients of those, while the others have the matrix unit. */
-#include "ops/attention/gpu_backward.cuh"
-#include "ops/attention/hopper_pipeline.cuh"
+#include "ops/attention/hopper_dq.cuh"
 
 /* Shared memory answers slowly while the matrix unit reads it, so a tile's row_numbers are fetched during the wait for
  * its scores, if there are registers to spare. */
@@ -60,6 +59,7 @@ DEVICE void add_tiles(const attention_args &args, gradients &sums, backward_stat
         }
         if (VALUE_SUMS) settle_weights(weights);
         if (HEAD_SUMS) settle_weights(changes);
+        if (FUSED) leave_changes(changes, now);
         /* The assembler would put off some of that arithmetic until the turn has come, but not past a loop. */
         if (TAKE_TURNS) wait_until_full(HEAD_RING, now);
         await_turn(squad);
@@ -83,7 +83,7 @@ DEVICE void take_own_numbers(const attention_args &args, backward_state &state, 
         float delta = 0;
         UNROLL
         for (int run = 0; run < 2 * CEIL_DIV(VALUE, PANEL_COLS); run++) {
-            int row = rows.at[r].row - w.first, col = run / 2 * PANEL_COLS + lane_id() % ROW_LANES * 16 + run % 2 * 8;
+            int row = rows.at[r].row - w.first, col = run / 2 * PANEL_COLS + row_lane() * 16 + run % 2 * 8;
             float o[8], d_o[8];
             load_f32(o, panel_at((elem *)own_o_tile(own), ROWS, PANEL_COLS, row, col), 8);
             load_f32(d_o, panel_at((elem *)own_value_tile(own), ROWS, PANEL_COLS, row, col), 8);

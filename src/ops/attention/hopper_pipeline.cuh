@@ -1,27 +1,26 @@
 /* What attention's Hopper kernels share: a block stays on its multiprocessor and takes one tile of own rows after
  * another. One wave works out what comes next, feeds the copy engine, and runs ahead. The other squads own 64 rows
- * each.
+ * each. A FUSED pass has one more squad: see hopper_dq.cuh.
  *
  * Shared memory is three rings: of own tiles, of the other rows that make the scores (k or q), and of the other rows
  * of the value size (v or d_o). Each stage has a gate that says it is full, and one that says it is free. */
 #pragma once
 
 #include "blocks/gpu/hopper_copy.cuh"
+#include "blocks/gpu/hopper_squad.cuh"
 #include "ops/attention/gpu_scores.cuh"
+#include "ops/attention/hopper_tiles.cuh"
 
 #define SQUADS (ROW_WAVES / SQUAD_WAVES)
-#define THREADS ((ROW_WAVES + SQUAD_WAVES) * WAVE)
-#define FEEDER_REGISTERS (SQUADS == 3 ? 32 : 40)
-#define WORKER_REGISTERS (SQUADS == 3 ? 160 : SQUADS == 2 ? 232 : 216)
+#define THREADS ((SQUADS + 1 + FUSED) * SQUAD_WAVES * WAVE)
+#define FEEDER_REGISTERS (FP8 == FP8_BOTH ? 24 : SQUADS + FUSED == 3 ? 32 : 40)
+#define DQ_REGISTERS 96
 
-#define HEAD_FRAGS CEIL_DIV(HEAD, 16)
-#define VALUE_FRAGS CEIL_DIV(VALUE, 16)
-#define TILE_BYTES(rows, size) ((rows)*CEIL_DIV(size, PANEL_COLS) * PANEL_COLS * elem_bytes)
-#define OWN_BYTES (TILE_BYTES(ROWS, HEAD) + (HEAD_SUMS + STAGES_O) * TILE_BYTES(ROWS, VALUE))
-#define STAGE_BYTES (TILE_BYTES(COLS, HEAD) + TILE_BYTES(COLS, VALUE))
+#define OWN_BYTES (TILE_BYTES(ROWS, HEAD_ELEMS) + (HEAD_SUMS + STAGES_O) * TILE_BYTES(ROWS, VALUE))
+#define STAGE_BYTES (TILE_BYTES(COLS, HEAD_ELEMS) + VALUE_TILE_BYTES + FUSED * TILE_BYTES(ROWS, COLS))
 #define NUMBERS_BYTES (OWN_KEYS ? COLS * (int)sizeof(row_numbers) : 0)
 
-enum { OWN_RING, HEAD_RING, VALUE_RING, RINGS };
+enum { OWN_RING, HEAD_RING, VALUE_RING, CHANGES_RING /* of a FUSED pass, freed with the HEAD_RING */, RINGS };
 enum { NO_MORE_WORK = -1 }; /* as a count of tiles */
 
 /* A place in a ring, and the parity of the lap. */
@@ -35,23 +34,35 @@ DEVICE turn next_turn(turn t, int stages) {
 }
 
 DEVICE char *own_head_tile(turn t) { return shared_memory() + t.stage * OWN_BYTES; }
-DEVICE char *own_value_tile(turn t) { return own_head_tile(t) + TILE_BYTES(ROWS, HEAD); }
+DEVICE char *own_value_tile(turn t) { return own_head_tile(t) + TILE_BYTES(ROWS, HEAD_ELEMS); }
 DEVICE char *own_o_tile(turn t) { return own_value_tile(t) + TILE_BYTES(ROWS, VALUE); }
 DEVICE char *head_tile(turn t) { return own_head_tile(turn{OWN_STAGES}) + t.stage * STAGE_BYTES; }
-DEVICE char *value_tile(turn t) { return head_tile(t) + TILE_BYTES(COLS, HEAD); }
+DEVICE char *value_tile(turn t) { return head_tile(t) + TILE_BYTES(COLS, HEAD_ELEMS); }
+DEVICE char *changes_tile(turn t) { return value_tile(t) + VALUE_TILE_BYTES; }
 DEVICE char *numbers_tile(turn t) { return head_tile(turn{STAGES}) + t.stage * NUMBERS_BYTES; }
 DEVICE u64 *full_gate(int ring, turn t) { return (u64 *)numbers_tile(turn{STAGES}) + (t.stage * RINGS + ring) * 2; }
 DEVICE u64 *free_gate(int ring, turn t) { return full_gate(ring, t) + 1; }
 DEVICE work *work_of_own_tile(turn t) { return (work *)full_gate(0, turn{MAX(STAGES, OWN_STAGES)}) + t.stage; }
+DEVICE char *spare_memory() { return (char *)work_of_own_tile(turn{OWN_STAGES}); }
 
 DEVICE void wait_until_full(int ring, turn t) { gate_wait(full_gate(ring, t), t.lap); }
 
-DEVICE void release(int ring, turn t, bool wanted = true) {
-    if (wanted && !lane_id()) gate_arrive(free_gate(ring, t));
+DEVICE void release(int ring, turn t, bool wanted = true) { gate_arrive_if(wanted && !lane_id(), free_gate(ring, t)); }
+
+/* A FUSED block takes all tiles of a unit, one after another. */
+DEVICE bool find_fused_work(const attention_args &args, int number, work &w) {
+    const work_order &plan = args.schedule;
+    int tile = take_digit(number, plan.tiles);
+    i64 unit = (i64)number * block_count() + block_id();
+    if (unit >= plan.units) return false;
+    int batch = (int)unit, split = take_digit(batch, plan.splits), owner = take_digit(batch, plan.owners);
+    w = split_work(args, work_at(args, batch, owner, tile), split);
+    return true;
 }
 
 /* The block's tiles of own rows are numbered from 0. False if it has no such tile; the middle one has no partner. */
 DEVICE bool find_work(const attention_args &args, int &number, work &w) {
+    if (FUSED) return find_fused_work(args, number, w);
     const work_order &plan = args.schedule;
     for (;; number++) {
         i64 unit = (i64)(number >> plan.paired) * block_count() + block_id();
@@ -87,7 +98,7 @@ DEVICE void feed_last_tile(const attention_args &args, char *tile, int index, pl
 DEVICE void feed_tile(const attention_args &args, char *tile, const tensor_map &map, int index, const work &w,
                       place first, int rows, u64 *gate) {
     bool keys = index == ATTN_K || index == ATTN_V, paged = PAGED && keys;
-    int size = index == ATTN_Q || index == ATTN_K ? HEAD : VALUE, valid = keys ? w.s.keys : w.s.queries;
+    int size = index == ATTN_Q || index == ATTN_K ? HEAD_ELEMS : VALUE, valid = keys ? w.s.keys : w.s.queries;
     if (RAGGED && first.row + rows > valid && (paged || valid < (keys ? args.rule.keys : args.rule.queries)))
         return feed_last_tile(args, tile, index, first, valid, rows, size);
     if (lane_id() >= (paged ? rows / PAGE_BOX : 1)) return;
@@ -99,6 +110,12 @@ DEVICE void feed_tile(const attention_args &args, char *tile, const tensor_map &
     UNROLL
     for (int col = 0; col < size; col += PANEL_COLS)
         copy_box(tile + TILE_BYTES(rows, col), map, col, first.row, first.head, first.batch, gate);
+}
+
+DEVICE void feed_bytes(char *to, const void *from, int bytes, u64 *gate) {
+    if (lane_id()) return;
+    gate_promise(gate, bytes);
+    copy_bulk(to, from, bytes, gate);
 }
 
 DEVICE u64 *claim(int ring, turn t) {
@@ -148,13 +165,11 @@ DEVICE void feed(const attention_args &args, const hopper_args &maps) {
         for (int left = steps_of(args, w); left; left--, tile = next_tile(w, tile), other = next_turn(other, STAGES)) {
             u64 *gate = claim(HEAD_RING, other);
             feed_tile(args, head_tile(other), maps.other[0], OTHER_HEAD, w, tile, COLS, gate);
-            if (OWN_KEYS && !lane_id()) {
-                gate_promise(gate, NUMBERS_BYTES);
-                copy_bulk(numbers_tile(other), kept_numbers(args, tile), NUMBERS_BYTES, gate);
-            }
+            if (OWN_KEYS) feed_bytes(numbers_tile(other), kept_numbers(args, tile), NUMBERS_BYTES, gate);
             hand_over(gate);
             gate = claim(VALUE_RING, other);
-            feed_tile(args, value_tile(other), maps.other[1], OTHER_VALUE, w, tile, COLS, gate);
+            if (FP8) feed_bytes(value_tile(other), laid_out_values(args, tile), VALUE_TILE_BYTES, gate);
+            else feed_tile(args, value_tile(other), maps.other[1], OTHER_VALUE, w, tile, COLS, gate);
             hand_over(gate);
         }
     }
@@ -176,12 +191,20 @@ DEVICE void pass_turn(int squad) {
  */
 DEVICE void do_work(const attention_args &args, const work &w, int squad, turn own, turn &other);
 
+/* hopper_dq.cuh defines it for a FUSED pass, as the role of one more squad. */
+DEVICE void sum_dq(const attention_args &args);
+
+DEVICE work await_work(turn own) {
+    wait_until_full(OWN_RING, own);
+    work w = *work_of_own_tile(own);
+    w.tiles = wave_read(w.tiles, 0); /* so that the rings are followed in uniform registers */
+    return w;
+}
+
 DEVICE void work_through(const attention_args &args, int squad) {
     if (squad == SQUADS - 1) pass_turn(squad);
     for (turn own = {}, other = {};; own = next_turn(own, OWN_STAGES)) {
-        wait_until_full(OWN_RING, own);
-        work w = *work_of_own_tile(own);
-        w.tiles = wave_read(w.tiles, 0); /* so that the rings are followed in uniform registers */
+        work w = await_work(own);
         if (w.tiles == NO_MORE_WORK) break;
         release(OWN_RING, own, !w.tiles);
         do_work(args, w, squad, own, other);
@@ -191,61 +214,31 @@ DEVICE void work_through(const attention_args &args, int squad) {
 
 DEVICE void prefetch_maps(const hopper_args &args) {
     for (int i = 0; i < 1 + HEAD_SUMS + STAGES_O; i++) map_prefetch(args.own[i]);
-    for (int i = 0; i < 2; i++) map_prefetch(args.other[i]);
+    for (int i = 0; i < (FP8 ? 1 : 2); i++) map_prefetch(args.other[i]);
 }
 
 DEVICE void run_roles(const hopper_args &args) {
     if (thread_id() < RINGS * MAX(STAGES, OWN_STAGES)) {
-        gate_open(full_gate(thread_id(), turn{}), 1);
-        gate_open(free_gate(thread_id(), turn{}), ROW_WAVES);
+        int ring = thread_id() % RINGS;
+        gate_open(full_gate(thread_id(), turn{}), ring == CHANGES_RING ? ROW_WAVES : 1);
+        gate_open(free_gate(thread_id(), turn{}), ROW_WAVES + (FUSED && ring != VALUE_RING ? SQUAD_WAVES : 0));
         squad_publish();
     }
     if (thread_id() == THREADS - 1) prefetch_maps(args);
     block_barrier();
     follow_last_launch();
-    if (BLOCKS == 1 && !SPLIT) admit_next_launch(); /* smaller blocks would crowd on the first units to come free */
+    if (args.attention.schedule.admits_next) admit_next_launch();
     int squad = squad_id();
     if (squad == SQUADS) {
         squad_shrink(FEEDER_REGISTERS);
         if (wave_id() == ROW_WAVES) feed(args.attention, args);
+#if FUSED
+    } else if (squad > SQUADS) {
+        squad_shrink(DQ_REGISTERS);
+        sum_dq(args.attention);
+#endif
     } else {
         squad_grow(WORKER_REGISTERS);
         work_through(args.attention, squad);
     }
-}
-
-DEVICE u64 operand_at(char *tile, int rows, int row, int col) {
-    return squad_operand((const elem *)tile, rows, PANEL_COLS, row, col);
-}
-
-/* Starts s = the squad's rows of an own tile times a tile of the others. */
-DEVICE void start_scores(frag_sum *s, char *own, int squad, char *other, int size) {
-    squad_start();
-    UNROLL
-    for (int k = 0; k < size; k += 16)
-        squad_multiply<COLS, false, false>(s, operand_at(own, ROWS, 64 * squad, k), operand_at(other, COLS, 0, k),
-                                           k > 0, elem());
-    squad_commit();
-}
-
-/* As squad_settle. */
-DEVICE void settle_weights(frag_a *weights) {
-    UNROLL
-    for (int i = 0; i < 4 * SCORE_FRAGS; i++) asm volatile("" : "+r"(weights[i / 4].r[i % 4]));
-}
-
-/* Starts sums += weights times a tile of the others. */
-template <int FRAGS> DEVICE void start_sums(frag_sum (&sums)[FRAGS], frag_a *weights, char *other) {
-    /* An instruction must fit in the registers that the block started with, which only two squads make enough. */
-    const int first = FRAGS == 16 && SQUADS == 2 ? 256 : MIN(16 * FRAGS, 128), rest = 16 * FRAGS - first;
-    squad_settle(sums, FRAGS);
-    settle_weights(weights);
-    squad_start();
-    UNROLL
-    for (int n = 0; n < SCORE_FRAGS; n++) {
-        squad_multiply<first, true>(sums, weights[n], operand_at(other, COLS, 16 * n, 0), true, elem());
-        if constexpr (rest > 0)
-            squad_multiply<rest, true>(sums + 8, weights[n], operand_at(other, COLS, 16 * n, first), true, elem());
-    }
-    squad_commit();
 }
