@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import kiln.torch
+from support import assert_close
 
 pytestmark = pytest.mark.slow
 
@@ -62,3 +63,36 @@ def test_a_language_model_picks_the_same_tokens(hub, device, name):
     settings = {"min_new_tokens": 24, "max_new_tokens": 24, "do_sample": False}
     want, got = (model.generate(**prompt, **settings) for model in both(hub.AutoModelForCausalLM, name, device))
     assert torch.equal(got, want)
+
+
+# ---- The same architectures with random weights, for machines that cannot reach the hub ----
+
+WHISPER_TINY = {"d_model": 384, "encoder_attention_heads": 6, "decoder_attention_heads": 6}
+SMOL_LM = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
+
+
+@pytest.mark.parametrize(
+    ("family", "head", "sizes", "shape"),
+    [
+        ("Llama", "ForCausalLM", SMOL_LM | {"num_hidden_layers": 4}, (1, 7)),
+        ("Whisper", "ForConditionalGeneration", WHISPER_TINY, (1, 80, 3000)),
+        ("GPT2", "LMHeadModel", {"n_layer": 4}, (1, 7)),
+        ("ResNet", "ForImageClassification", {"num_labels": 1000}, (1, 3, 224, 224)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@torch.inference_mode()
+def test_random_weights_give_the_same_scores(hub, device, family, head, sizes, shape):
+    with device:
+        stock = getattr(hub, family + head)(getattr(hub, family + "Config")(**sizes)).eval()
+        x = torch.randint(1000, shape) if len(shape) == 2 else torch.randn(shape)
+    converted = kiln.torch.convert(copy.deepcopy(stock))
+    if family == "ResNet":
+        want, got = (model(x).logits for model in (stock, converted))
+    else:
+        converted.set_attn_implementation("kiln")
+        settings = {"min_new_tokens": 6, "max_new_tokens": 6, "return_dict_in_generate": True, "output_logits": True}
+        generate = hub.GenerationMixin.generate  # Whisper's own wants its languages
+        want, got = (torch.cat(generate(model, x, **settings).logits) for model in (stock, converted))
+    assert torch.equal(got.topk(5).indices, want.topk(5).indices)
+    assert_close(got, want, slack=10)
