@@ -102,6 +102,7 @@ static const layer blocked[] = {
     {KILN_F32, false, 1, 17, 1, 1, {5000}, {17}, 3, 1, 40},          /* a long row, with outputs of only padding */
     {KILN_F32, true, 2, 1, 40, 20, {17, 19}, {3, 3}, 1, 7, 7},       /* zones without some taps */
     {KILN_F32, false, 1, 1, 5, 18, {5, 9, 30}, {2, 3, 3}, 2, 8, 12}, /* zones without any */
+    {KILN_F32, true, 2, 21, 1, 1, {7, 300}, {3, 3}, 2, 2, 5},        /* a window, with long rows and wide padding */
     /* For Winograd's method: */
     {KILN_F32, false, 2, 1, 35, 70, {22, 27}, {3, 3}, 1, 1, 1},      /* odd channels and filters, and cut tiles */
     {KILN_F32, true, 1, 2, 16, 19, {5, 14, 12}, {3, 3, 3}, 1, 1, 1}, /* groups, and a piece for each slice */
@@ -144,13 +145,15 @@ static void every_blocking_meets_the_reference(void **state) {
 static void long_sums_keep_their_bound(void **state) {
     (void)state;
     static const layer layers[] = {{KILN_F32, true, 3, 1, 1, 2, {1000, 1000}, {1, 1}, 1, 1, 0},
-                                   {KILN_F32, true, 1, 16, 1, 1, {700, 1000}, {1, 1}, 1, 1, 0}};
-    float x[16], dw[16], dy[16];
+                                   {KILN_F32, true, 1, 16, 1, 1, {700, 1000}, {1, 1}, 1, 1, 0},
+                                   {KILN_F32, true, 1, 16, 1, 1, {3, 200002}, {3, 3}, 1, 1, 0},
+                                   {KILN_F32, true, 1, 1, 16, 16, {402, 502}, {3, 3}, 1, 1, 0}};
+    float x[16], dw[16 * 16 * 9], dy[16];
     for (int i = 0; i < 16; i++) x[i] = 0.1f, dy[i] = 0.7f;
     for (int i = 0; i < COUNT(layers); i++) {
         kiln_conv conv = describe(layers[i], KILN_CONV_BACKWARD_WEIGHTS);
         for (u32 axis = 0; axis < conv.x.rank; axis++) conv.x.stride[axis] = conv.y.stride[axis] = axis == 1;
-        double want = (double)x[0] * dy[0] * (double)(layers[i].batch * layers[i].size[0] * layers[i].size[1]);
+        double want = (double)x[0] * dy[0] * (double)(conv.y.shape[0] * conv.y.shape[2] * conv.y.shape[3]);
         plan_list list = {0};
         add_plans(&list, &conv, 1);
         for (int j = 0; j < list.count; j++) {

@@ -4,7 +4,7 @@
 
 #include "ops/conv/cpu_tiling.h"
 
-enum { PIECE_TAPS = 7, MOST_SIDE = 128, MOST_PIECES = 512 };
+enum { PIECE_TAPS = 7, MOST_SIDE = 128, MOST_PIECES = 512, WINDOW_TAPS = 3 };
 
 /* The taps of an outer axis that join one target position to the source: where the first one reads, and how many. */
 typedef struct {
@@ -23,6 +23,13 @@ typedef struct {
     const tap_piece *pieces, *end;
 } pixel_run;
 
+/* In place of runs and pieces, for a filter of one slice, up to WINDOW_TAPS rows and just so many columns. */
+typedef struct {
+    i64 source, pixel_step, tap_step, weight_step; /* `source` is where the first pixel's first tap would read */
+    i64 low[WINDOW_TAPS], high[WINDOW_TAPS];       /* the pixels for which a tap meets the source */
+    i64 inner_low, inner_high;                     /* and for which all do */
+} window_row;
+
 typedef struct {
     const float *source;
     float *target, *weights;
@@ -32,6 +39,8 @@ typedef struct {
     i64 source_step[PLACE_AXES], weight_step[PLACE_AXES]; /* from one tap of a span or piece to the next */
     i64 pixel_step;                                       /* from one pixel of a run to the next */
     tap_span spans[WIDTH][MOST_SIDE];                     /* for DEPTH and HEIGHT */
+    bool has_window;
+    window_row window;
     i64 run_count;
     pixel_run runs[MOST_PIECES];
     tap_piece pieces[MOST_PIECES];
@@ -47,3 +56,8 @@ typedef struct {
 } depthwise_kernels;
 
 ISA_DECLARE(const depthwise_kernels, conv_depthwise);
+
+#ifdef ISA
+void FN(window_make_target)(depthwise_tile *t);
+void FN(window_add_to_weights)(depthwise_tile *t);
+#endif

@@ -127,8 +127,15 @@ INLINE void visit_tile(depthwise_tile *t, bool gradient) {
     }
 }
 
-static void make_target(depthwise_tile *t) { visit_tile(t, false); }
-static void add_to_weights(depthwise_tile *t) { visit_tile(t, true); }
+static void make_target(depthwise_tile *t) {
+    if (t->has_window) FN(window_make_target)(t);
+    else visit_tile(t, false);
+}
+
+static void add_to_weights(depthwise_tile *t) {
+    if (t->has_window) FN(window_add_to_weights)(t);
+    else visit_tile(t, true);
+}
 
 static void carry(float *totals, float *parts, i64 count) {
     for (i64 i = 0; i < count; i += LANES) {
