@@ -48,7 +48,7 @@ static void assert_convolves(kiln_device *device) {
                    .op = KILN_CONV_FORWARD,
                    .x = kiln_channels_last(KILN_DENSE(KILN_F16, 1, 32, 5, 4)),
                    .w = kiln_channels_last(KILN_DENSE(KILN_F16, 24, 32, 1, 1))};
-    kiln_plan *plan;
+    kiln_plan *plan = NULL;
     kiln_report report = {.size = sizeof report};
     assert_ok(kiln_conv_output(&c, &c.y) || kiln_plan_create(device, &c, NULL, &plan) || kiln_verify(plan, 1, &report));
     assert_true(report.seconds >= 0.999e-3); /* the double's clock */
@@ -120,7 +120,7 @@ static void stray_pointers_and_large_requests_are_refused(void **state) {
     (void)state;
     for (int gpu = 0; gpu < 2; gpu++) {
         kiln_device *device;
-        kiln_plan *plan;
+        kiln_plan *plan = NULL;
         void *memory;
         _Alignas(16) float on_host[LENGTH];
         assert_int_equal(hipSetDevice(gpu), 0);
@@ -138,7 +138,7 @@ static void stray_pointers_and_large_requests_are_refused(void **state) {
 
 typedef struct {
     kiln_device *device;
-    kiln_plan *plan;
+    kiln_plan *plan = NULL;
     void *memory, *pinned, *stream, *start, *stop;
 } holdings;
 

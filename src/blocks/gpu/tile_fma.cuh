@@ -11,26 +11,32 @@ struct frag_b {
     sum_type v[4][FRAG_K];
 };
 
-DEVICE void load_row(sum_type *v, const elem *tile, int cols, int row, int k, bool transposed) {
+/* Loads `count` neighbouring rows, 1 or 2, from `first + mine` on. Only `mine` differs between lanes, and `first` is a
+ * multiple of 8. Kept apart, they leave few addresses to hold in registers. */
+DEVICE void load_rows(sum_type (*v)[FRAG_K], int count, const elem *tile, int cols, int first, int mine, int k,
+                      bool transposed) {
+    const u32 chunk = 16 / elem_bytes;
     float run[FRAG_K];
-    FINISH_HERE(row); /* or all addresses of an unrolled loop are kept in registers */
-    if (!transposed) load_f32(run, tile_at(tile, cols, row, k), FRAG_K);
     UNROLL
-    for (int i = 0; i < FRAG_K; i++) v[i] = (sum_type)(transposed ? to_f32(*tile_at(tile, cols, k + i, row)) : run[i]);
+    for (int i = 0; i < (transposed ? FRAG_K : count); i++) {
+        if (transposed) load_f32(run, tile_at(tile, cols, k + i, first + mine / chunk * chunk) + mine % chunk, count);
+        else load_f32(run, tile_at(tile, cols, mine + i, k, first), FRAG_K);
+        UNROLL
+        for (int j = 0; j < (transposed ? count : FRAG_K); j++) (transposed ? v[j][i] : v[i][j]) = (sum_type)run[j];
+    }
 }
 
 DEVICE frag_a load_a(const elem *tile, int cols, int row, int k, bool transposed) {
     frag_a f;
     UNROLL
-    for (int i = 0; i < SUM_ROWS; i++) load_row(f.v[i], tile, cols, row + sum_row(2 * i), k, transposed);
+    for (int i = 0; i < SUM_ROWS; i++) load_rows(f.v + i, 1, tile, cols, row + 8 * i, sum_row(0), k, transposed);
     return f;
 }
 
 DEVICE frag_b load_b(const elem *tile, int cols, int row, int k, bool transposed) {
     frag_b f;
     UNROLL
-    for (int j = 0; j < 4; j++)
-        load_row(f.v[j], tile, cols, row + sum_col(j / 2 * 2 * SUM_ROWS + j % 2), k, transposed);
+    for (int i = 0; i < 2; i++) load_rows(f.v + 2 * i, 2, tile, cols, row + 8 * i, sum_col(0), k, transposed);
     return f;
 }
 
