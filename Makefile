@@ -69,7 +69,8 @@ test-slow: python
 	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q -m slow
 
 # Compiling takes longer than emulating, so there is little optimisation.
-ARM_TESTS = test_number test_tensor test_device test_activation test_layers test_rnn test_execute test_verify
+ARM_TESTS = test_activation test_conv_calls test_conv_refusals test_device test_execute test_growth test_layer_refusals \
+            test_layers test_number test_planner test_rnn test_tensor test_tuning test_verify
 ARM_CMOCKA = $(abspath $(BUILD))/arm/cmocka
 test-arm: compiler
 	@tools/need gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
@@ -78,7 +79,7 @@ test-arm: compiler
 	    -DCMAKE_C_FLAGS="-Og -isystem $(ARM_CMOCKA)/usr/include" \
 	    -DCMOCKA_LIBRARY=$(ARM_CMOCKA)/usr/lib/aarch64-linux-gnu/libcmocka.so
 	cmake --build $(BUILD)/arm -j $(JOBS) --target sweep $(ARM_TESTS)
-	$(CTEST) $(BUILD)/arm -R "^(sweep_neon|sweep_portable|$$(echo $(ARM_TESTS) | tr ' ' '|'))$$"
+	$(CTEST) $(BUILD)/arm -R "^(sweep_.*|$$(echo $(ARM_TESTS) | tr ' ' '|'))$$"
 
 test-huge: test-tools
 	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON

@@ -32,9 +32,13 @@ function(add_sweep name labels environment)
                          ENVIRONMENT "KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;${environment}")
 endfunction()
 
-if(CMAKE_CROSSCOMPILING) # under an emulator
-    add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all 12 1000)
-    add_sweep(neon "" "KILN_ISA=neon;OMP_NUM_THREADS=2" cpu all 20 2000)
+if(CMAKE_CROSSCOMPILING) # under an emulator, so one candidate of each problem
+    foreach(run conv:60 pooling:30 attention:16 gqa:6 rnn:24 lrn:4 activation:16 bias:16 softmax:16 reduce:16
+                arithmetic:16 dropout:16 batch_norm:16 ctc:8 merge:8 gqa_softmax:8)
+        string(REPLACE : ";" arguments ${run})
+        list(GET arguments 0 family)
+        add_sweep(${family}_neon "" "KILN_ISA=neon;OMP_NUM_THREADS=2" cpu ${arguments} 2000 1)
+    endforeach()
     return() # the rest needs a GPU's compiler or C++, or starts other programs
 elseif(KILN_SANITIZE) # a problem takes several times as long
     set(problems 30)

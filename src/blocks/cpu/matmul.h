@@ -20,12 +20,12 @@ typedef struct {
     float *scratch;       /* of matmul_scratch_floats, on a cache line */
 } matmul;
 
-enum { MATMUL_FEW_ROWS = 4, MATMUL_STRETCH = 128 /* the most floats or words of a row that are copied at once */ };
+enum { MATMUL_FEW_ROWS = 4, MATMUL_STRETCH = 256 /* the most floats or words of a row that are copied at once */ };
 
-/* The most rows and columns of a task, whose sums should leave over half of a core's cache to what streams past. */
+/* The most rows and columns of a task, whose sums should leave most of a core's cache to what streams past. */
 static inline i64 matmul_side(const kiln_device *device) {
     i64 side = 128;
-    while (side < 512 && (side + 64) * (side + 64) * (i64)sizeof(float) <= device->cpu.l2_bytes * 2 / 5) side += 64;
+    while (side < 512 && (side + 64) * (side + 64) * (i64)sizeof(float) <= device->cpu.l2_bytes * 3 / 10) side += 64;
     return side;
 }
 
@@ -39,7 +39,7 @@ static inline i64 matmul_parts(const matmul *m) {
 /* The distance between the rows of a task's sums. */
 static inline i64 matmul_pitch(const matmul *m) { return min_of(round_up(m->columns, DOT_SIDE), m->side) | DOT_SIDE; }
 /* The rows that its buffers have. */
-static inline i64 matmul_height(const matmul *m) { return min_of(round_up(m->rows, DOT_SIDE), m->side) | DOT_SIDE; }
+static inline i64 matmul_height(const matmul *m) { return min_of(round_up(m->rows, DOT_SIDE), m->side); }
 static inline i64 matmul_thread_floats(const matmul *m) {
     return matmul_height(m) * (matmul_pitch(m) + MATMUL_STRETCH + DOT_SIDE);
 }

@@ -10,8 +10,8 @@
 #include "blocks/cpu/vec.h"
 #include <omp.h>
 
-/* A panel of b should leave room in the level-1 cache. */
-enum { PANEL = PRODUCT_PANEL, MOST_TERMS = PANEL > 32 ? 96 : MATMUL_STRETCH, WORD_PANEL = 4 * DOT_SIDE };
+/* AMX reads a panel so fast that it must stay in the level-1 cache, so its stretches have half the bytes. */
+enum { PANEL = PRODUCT_PANEL, WORD_PANEL = 4 * DOT_SIDE, STRETCH_WORDS = MATMUL_STRETCH / 2 };
 enum { A_PITCH = MATMUL_STRETCH + DOT_SIDE, THIN_COLUMNS = 128 };
 
 /* The part of a matrix from (i, j) on; the strides are the buffer's. */
@@ -105,8 +105,7 @@ typedef struct {
 typedef struct {
     const matmul *m;
     float *sums, *a;
-    i64 pitch, a_row, a_term; /* a copy of a in f32 keeps its order, which saves a transposition */
-    i64 terms;                /* of a stretch */
+    i64 pitch, terms; /* of the sums, and of a stretch */
     lookahead ahead;
     _Alignas(64) float b[MATMUL_STRETCH * WORD_PANEL];
 } worker;
@@ -125,7 +124,7 @@ static void expect_stretch(worker *w, const task *t, i64 k) {
 
 static void copy_rows(const worker *w, block at, i64 k, i64 depth) {
     const matmul *m = w->m;
-    box rows = part_of(&m->a, at.row, k, at.rows, w->a_row, depth, w->a_term);
+    box rows = part_of(&m->a, at.row, k, at.rows, A_PITCH, depth, 1);
     if (!m->dots) {
         FN(box_load)(w->a, m->a.data, &rows);
         return;
@@ -137,10 +136,10 @@ static void copy_rows(const worker *w, block at, i64 k, i64 depth) {
 }
 
 static void multiply_words(worker *w, block panel, i64 k, i64 depth, float *sums, bool accumulate) {
-    enum { STRIP = MATMUL_STRETCH * DOT_SIDE };
+    enum { STRIP = STRETCH_WORDS * DOT_SIDE };
     const matmul *m = w->m;
     i64 words = ceil_div(depth, 2);
-    if (words % DOT_SIDE) memset(w->b, 0, sizeof w->b);
+    if (words % DOT_SIDE) memset(w->b, 0, sizeof(u32[STRETCH_WORDS * WORD_PANEL]));
     box of_b = part_of(&m->b, k, panel.column, depth, DOT_SIDE, panel.columns, 1);
     dot_pack_runs(m->dots, (u32 *)w->b, m->b.data, of_b, 1, DOT_SIDE, STRIP);
     dot_product p = {
@@ -153,18 +152,9 @@ static void multiply_words(worker *w, block panel, i64 k, i64 depth, float *sums
 static void multiply_floats(worker *w, block panel, i64 k, i64 depth, float *sums, i64 pitch, bool accumulate) {
     box of_b = part_of(&w->m->b, k, panel.column, depth, PANEL, panel.columns, 1);
     FN(box_load)(w->b, w->m->b.data, &of_b);
-    product p = {panel.rows,
-                 panel.columns,
-                 depth,
-                 w->a,
-                 w->b,
-                 sums,
-                 w->a_row,
-                 pitch,
-                 w->a_term,
-                 PANEL,
-                 .accumulate = accumulate,
-                 .ahead = &w->ahead};
+    product p = {
+        panel.rows,        panel.columns, depth, w->a, w->b, sums, A_PITCH, pitch, 1, PANEL, .accumulate = accumulate,
+        .ahead = &w->ahead};
     FN(product_run)(&p);
 }
 
@@ -229,8 +219,7 @@ static void run_task(worker *w, const grid *g, const task *t, const task *next) 
     const matmul *m = w->m;
     matmul to = *m;
     if (g->parts > 1) to.c = (matrix){KILN_F32, part_sums(m, t->part), m->columns, 1}, to.accumulate = false;
-    w->terms = m->dots ? even_block(t->end - t->first, 2 * MATMUL_STRETCH, 2 * DOT_SIDE)
-                       : even_block(t->end - t->first, MOST_TERMS, LANES);
+    w->terms = even_block(t->end - t->first, MATMUL_STRETCH, m->dots ? 2 * DOT_SIDE : LANES);
     for (i64 k = t->first; k == t->first || k < t->end; k += w->terms) {
         if (k + w->terms < t->end) expect_stretch(w, t, k + w->terms);
         else expect_stretch(w, next, next->first);
@@ -255,9 +244,8 @@ static void join_parts(const matmul *m, i64 parts) {
 void FN(matmul_together)(const matmul *m) {
     grid g = grid_of(m, omp_get_num_threads());
     i64 tasks = box_block_count(g.whole, g.most);
-    bool by_rows = m->dots || m->a.row != 1;
     worker w; /* too large to clear for each call */
-    w.m = m, w.pitch = matmul_pitch(m), w.a_row = by_rows ? A_PITCH : 1, w.a_term = by_rows ? 1 : matmul_height(m);
+    w.m = m, w.pitch = matmul_pitch(m);
     w.sums = m->scratch + omp_get_thread_num() * matmul_thread_floats(m), w.a = w.sums + matmul_height(m) * w.pitch;
 #pragma omp for schedule(static)
     for (i64 index = 0; index < tasks; index++) {

@@ -59,6 +59,28 @@ INLINE void pack_rows(route r, reading how, i64 bytes, float *to, const char *fr
     }
 }
 
+/* Rows of a few channels of bf16 that follow each other in the buffer. One shuffle spreads out several. */
+static void pack_short_rows(const route *r, float *to, const char *from) {
+    i64 length = 2 * r->along.size, given = length - r->missing, stride = r->across.tensor, rows = 2 * LANES / length;
+    u16 places[2 * LANES] = {0};
+    u32 real = 0;
+    for (i64 row = 0; row < rows; row++)
+        for (i64 i = 0; i < given; i++)
+            places[row * length + i] = (u16)(row * stride + i), real |= 1u << (row * length + i);
+    __m512i order = _mm512_loadu_si512(places);
+    for (i64 left = r->across.size; left > 0; left -= rows, to += rows * length / 2, from += rows * stride * 2) {
+        i64 count = min_of(left, rows);
+        __m512i elements = _mm512_maskz_loadu_epi16(~0u >> (32 - (count - 1) * stride - given), from);
+        vec_store_n(to, (vec)_mm512_maskz_permutexvar_epi16(real, order, elements), count * length / 2);
+    }
+}
+
+static bool has_short_rows(const route *r) {
+    return r->reading == WHOLE && r->bytes == 2 && r->along.buffer == 1 && r->along.size <= LANES / 4 &&
+           r->across.buffer == r->along.size && r->across.size >= 2 * LANES &&
+           r->across.tensor == 2 * r->along.size - r->missing;
+}
+
 INLINE void pack_square(const route *r, reading how, i64 bytes, float *to, const char *from, i64 along, i64 across) {
     vec v[LANES];
     UNROLL
@@ -107,7 +129,8 @@ static void pack_plane(const route *r, float *to, const char *from) {
         if (r->reading == WHOLE) pack_vectors(r, WHOLE, 1, to, from);
         else if (r->reading == JOINED) pack_vectors(r, JOINED, 1, to, from);
         else pack_singly(*r, 1, to, from);
-    } else if (r->reading == WHOLE) pack_vectors(r, WHOLE, 2, to, from);
+    } else if (has_short_rows(r)) pack_short_rows(r, to, from);
+    else if (r->reading == WHOLE) pack_vectors(r, WHOLE, 2, to, from);
     else if (r->reading == WHOLE_EVENS) pack_vectors(r, WHOLE_EVENS, 2, to, from);
     else if (r->reading == JOINED) pack_vectors(r, JOINED, 2, to, from);
     else if (r->reading == JOINED_EVENS) pack_vectors(r, JOINED_EVENS, 2, to, from);

@@ -109,10 +109,11 @@ static i32 threads_for(const attention_problem *p) {
 /* The time of a flop, against that of the micro-kernel in f32. The softmax stays, however fast the products are. */
 static double flop_cost(const attention_problem *p, const attention_tiling *t) {
     if (t->thin) return 1.2 + LOADING_ROWS / 2 / t->rows;
-    if (!t->dots) return 1 + LOADING_ROWS / t->rows + 8.0 / t->keys;
+    /* The blocks of a group hand the sums of dk and dv on, often to another core. */
+    double loading = p->backward && group_blocks(p, t->rows) > 1 ? 2 * LOADING_ROWS : LOADING_ROWS;
+    if (!t->dots) return 1 + loading / t->rows + 8.0 / t->keys;
     double rows = (double)max_of(min_of(t->rows, group_rows(p)), 1), sizes = (double)(p->head_size + p->value_size + 1);
-    return dot_cost(t->dots) * (double)round_up((i64)rows, t->dots->rows) / rows + 8 / sizes +
-           LOADING_ROWS * 0.75 / rows;
+    return dot_cost(t->dots) * (double)round_up((i64)rows, t->dots->rows) / rows + 8 / sizes + loading * 0.75 / rows;
 }
 
 static double seconds_of(const attention_problem *p, const attention_tiling *t) {
@@ -215,10 +216,11 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     const attention_tiling *t = (const attention_tiling *)plan->candidate.config;
     float shared[STACK_SHARED_FLOATS], *workspace = (float *)c->workspace;
     struct progress markers[MOST_THREADS];
-    for (int i = 0; i < t->threads; i++) atomic_init(&markers[i].reached, 0);
+    for (int i = 0; p->backward && i < t->threads; i++) atomic_init(&markers[i].reached, 0);
     for (int i = ATTN_AMAX_S; p->scaled && i < ATTN_OPERANDS; i++)
         if (p->base.operands[i].role == OUTPUT && c->data[i]) *(float *)c->data[i] = 0;
     i64 scratch = scratch_in_workspace(p, t);
+    task_queue queue = {p->backward ? p->batch * p->kv_heads : tasks_of(p, t)};
     worker w = {.p = p,
                 .c = c,
                 .tiling = *t,
@@ -229,6 +231,7 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
                 .score_gain = 1,
                 .dropout = attention_dropout(p, c),
                 .shared = shared_floats(p, t) > STACK_SHARED_FLOATS ? workspace + scratch : shared,
+                .queue = &queue,
                 .markers = markers};
 #pragma omp parallel num_threads(threads_up_to(t->threads))
     {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "blocks/cpu/dots.h"
+#include "blocks/cpu/tasks.h"
 #include "ops/attention/attention.h"
 
 enum {
@@ -87,6 +88,7 @@ typedef struct {
     dropout_rule dropout;
     float *buffer[BUFFERS];
     lookahead *ahead;
+    task_queue *queue;        /* forward: of the blocks and their splits. Backward: of whole groups. */
     float *shared;            /* among the threads: the splits' results, or the sums of dk and dv */
     struct progress *markers; /* backward: one for each thread */
     u32 amax[ATTN_OPERANDS];  /* this thread's, as bits, among which NaN is the largest */

@@ -212,9 +212,9 @@ static void sweep_block(worker *w, i64 group, i64 index, turn order) {
 static void sweep_by_rows(worker *w) {
     i64 groups = w->p->batch * w->p->kv_heads, blocks = group_blocks(w->p, w->tiling.rows);
     i64 threads = omp_get_num_threads();
-    if (groups % threads == 0 || groups >= 8 * threads) { /* then no thread ever waits for another */
-#pragma omp for schedule(dynamic) nowait
-        for (i64 group = 0; group < groups; group++)
+    if (groups % threads == 0 || groups >= 8 * threads || blocks == 1) { /* then no thread ever waits for another */
+        task_cursor cursor = tasks_join(w->queue);
+        for (i64 group; (group = tasks_next(&cursor)) >= 0;)
             for (i64 index = 0; index < blocks; index++) sweep_block(w, group, index, (turn){0});
         return;
     }

@@ -210,8 +210,8 @@ void FN(attention_forward)(worker *w) {
     i64 groups = p->batch * p->kv_heads, blocks = group_blocks(p, w->tiling.rows), splits = w->tiling.splits;
     if (w->words) w->words->begin(w);
     if (p->rule.generating) append_to_caches(w);
-#pragma omp for schedule(dynamic) nowait
-    for (i64 task = 0; task < groups * blocks * splits; task++) {
+    task_cursor cursor = tasks_join(w->queue);
+    for (i64 task; (task = tasks_next(&cursor)) >= 0;) {
         /* Under a causal mask the last block is the longest, so it goes first. */
         i64 group = task / splits / blocks;
         block b = group_block_open(w, group, blocks - 1 - task / splits % blocks);

@@ -53,7 +53,7 @@ static void lay_out_buffers(dots_layout *l) {
 }
 
 static size_t workspace_bytes(const dots_layout *l) {
-    return (size_t)(min_of(dots_tasks(l), l->f.g.problem->base.threads) * l->thread_words) * sizeof(u32);
+    return (size_t)((dots_tasks(l) > 1 ? l->f.g.problem->base.threads : 1) * l->thread_words) * sizeof(u32);
 }
 
 /* ---- Choosing ---- */
@@ -79,7 +79,10 @@ static double slice_cycles(const dots_layout *l, const i64 size[PLACE_AXES]) {
     else if (l->t.block < f->g.target.size[CHANNEL] * f->g.target.size[GROUP])
         storing += lines / (double)strips * (double)width * 6;
     i64 bytes = rows * f->axis[WIDTH].down * l->t.block * (i64)sizeof(float);
-    if (bytes > f->g.problem->base.device->cpu.l1_bytes * 3 / 4) storing += (double)(rows * phases * strips);
+    const kiln_device *device = f->g.problem->base.device;
+    storing += (double)(rows * phases * strips) * (bytes > device->cpu.l2_bytes / 4       ? 10
+                                                   : bytes > device->cpu.l1_bytes * 3 / 4 ? 2
+                                                                                          : 0);
     return multiplying + storing + 400 * (double)l->outer_phases;
 }
 
@@ -143,7 +146,8 @@ static void consider(const i32 tile[PLACE_AXES], void *context) {
                            ? 1
                            : (ceil((double)turns / tiles) + (turns > 1) * 0.5) / (double)turns;
         double weights = s->weight_cycles * (double)(l->chunks * l->t.block / DOT_SIDE) * loads;
-        double cycles = 600 + patch + weights + choose_slice(l);
+        /* Each narrow group goes through all the lines that it shares with others. */
+        double cycles = (600 + patch + weights + choose_slice(l)) * (l->tiles_outermost ? 1.7 : 1);
         double seconds = threaded_seconds(g->problem, cycles * (double)tasks, tasks);
         if (seconds < s->seconds) s->seconds = seconds, s->best = l->t;
         if (seconds > before) break;

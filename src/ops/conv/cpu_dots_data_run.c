@@ -158,14 +158,14 @@ typedef struct {
     box_block part; /* of the weights */
 } stage;
 
-static stage stage_at(const dots_layout *l, i64 index) {
+static stage stage_at(const dots_layout *l, i64 task, i64 slab) {
     const i64 *size = l->f.g.weights.size;
-    i64 slabs = ceil_div(l->chunks, l->t.slab), tiles = flat_tile_count(&l->f, l->t.tile), task = index / slabs;
+    i64 tiles = flat_tile_count(&l->f, l->t.tile);
     const i64 most[BOX_AXES] = {l->t.slab * chunk_channels(l), size[1], size[2], size[3], 1, l->t.block};
     i64 blocks = size[GROUP] * dots_blocks(l);
     i64 tile = l->tiles_outermost ? task / blocks : task % tiles,
         block = l->tiles_outermost ? task % blocks : task / tiles;
-    stage s = {flat_tile_at(&l->f, l->t.tile, tile), box_block_at(size, most, index % slabs * blocks + block)};
+    stage s = {flat_tile_at(&l->f, l->t.tile, tile), box_block_at(size, most, slab * blocks + block)};
     for (int i = GROUP; i < BOX_AXES; i++) s.tile.start[i] = s.part.start[i], s.tile.size[i] = s.part.size[i];
     return s;
 }
@@ -198,28 +198,27 @@ static void run_stage(worker *k, const stage *now) {
     }
 }
 
-static void run_thread(const dots_layout *l, const call *c) {
-    i64 thread = omp_get_thread_num(), threads = min_of(omp_get_num_threads(), dots_tasks(l));
-    if (thread >= threads) return;
-    i64 slabs = ceil_div(l->chunks, l->t.slab);
-    i64 index = dots_tasks(l) * thread / threads * slabs, end = dots_tasks(l) * (thread + 1) / threads * slabs;
+static void run_thread(const dots_layout *l, const call *c, task_queue *queue) {
     worker k; /* too large to clear for each call */
     k.layout = l, k.call = c, k.held = (box_block){0}, k.has_zeros = false, k.channels = 0;
-    k.patch = (u32 *)c->workspace + thread * l->thread_words;
+    k.patch = (u32 *)c->workspace + omp_get_thread_num() * l->thread_words;
     k.own_weights = k.patch + l->patch_words;
     k.sums = (float *)k.own_weights + l->weight_words;
     k.spare = k.sums + l->sum_floats;
-    for (; index < end; index++) {
-        stage now = stage_at(l, index);
-        run_stage(&k, &now);
+    task_cursor cursor = tasks_join(queue);
+    for (i64 task; (task = tasks_next(&cursor)) >= 0;) {
+        for (i64 slab = 0; slab * l->t.slab < l->chunks; slab++) {
+            stage now = stage_at(l, task, slab);
+            run_stage(&k, &now);
+        }
     }
     l->f.unit->rest();
 }
 
 kiln_status dots_data_run(const kiln_plan *plan, const call *c) {
     const dots_layout *l = plan->state;
-    /* A smaller team would make OpenMP end the other threads, and start them again for the next call. */
-#pragma omp parallel num_threads(threads_up_to(plan->problem->threads)) if (dots_tasks(l) > 1)
-    run_thread(l, c);
+    task_queue queue = {dots_tasks(l)};
+#pragma omp parallel num_threads(threads_up_to(plan->problem->threads)) if (queue.count > 1)
+    run_thread(l, c, &queue);
     return KILN_OK;
 }
