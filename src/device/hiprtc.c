@@ -104,5 +104,5 @@ kiln_status hiprtc_compile(kiln_device *device, const char *source, text *binary
     char target[64];
     snprintf(target, sizeof target, "--offload-arch=%s", device->isa);
     const char *options[] = {target, "-O3", "-std=c++17", "-fno-strict-aliasing", "--hiprtc-no-builtin-header", "-w"};
-    return rtc_compile(&hiprtc, device, source, options, COUNT(options), binary);
+    return rtc_compile(&hiprtc, device, source, options, COUNT(options), binary, NULL);
 }

@@ -56,10 +56,15 @@ void nvrtc_attach(kiln_device *device, int capability) {
     device->gpu.prelude = embedded_text("blocks/gpu/nvidia.cuh");
 }
 
+/* How many blocks a kernel wants on a unit was measured on Hopper. Elsewhere, one fewer is better than spilling. */
 kiln_status nvrtc_compile(kiln_device *device, const char *source, text *binary) {
     char target[64];
     snprintf(target, sizeof target, "--gpu-architecture=%s", device->isa);
     const char *options[] = {target, "--std=c++17", "--diag-suppress=177" /* unused functions */,
-                             "--ptxas-options=--warn-on-local-memory-usage"};
-    return rtc_compile(&nvrtc, device, source, options, COUNT(options), binary);
+                             "--ptxas-options=--warn-on-local-memory-usage", "-DONE_BLOCK_FEWER"};
+    bool spills;
+    TRY(rtc_compile(&nvrtc, device, source, options, COUNT(options) - 1, binary, &spills));
+    if (!spills || device->gpu.capability == 90) return KILN_OK;
+    text_free(binary);
+    return rtc_compile(&nvrtc, device, source, options, COUNT(options), binary, NULL);
 }

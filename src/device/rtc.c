@@ -17,7 +17,7 @@ static kiln_status fetch(const kiln_device *device, void *program, int (*get_siz
 }
 
 kiln_status rtc_compile(const rtc_functions *rtc, const kiln_device *device, const char *source,
-                        const char *const *options, int count, text *binary) {
+                        const char *const *options, int count, text *binary, bool *warned) {
     void *program;
     int code = rtc->create(&program, source, "prelude", 0, NULL, NULL);
     if (code) return failure(KILN_COMPILE_FAILED, "%s did not take a program (error %d)", device->compiler, code);
@@ -31,6 +31,7 @@ kiln_status rtc_compile(const rtc_functions *rtc, const kiln_device *device, con
                          "other cause is a fault of kiln to report. It said: %s",
                          device->compiler, device->isa, code, said);
     else if (*said) log_line("%s", said);
+    if (warned) *warned = *said;
     if (!status) status = fetch(device, program, rtc->get_code_size, rtc->get_code, binary);
     text_free(&log);
     rtc->destroy(&program);

@@ -4,6 +4,6 @@
 #include "core/device.h"
 #include "device/rtc_api.h"
 
-/* Warnings go to the log. */
+/* Warnings go to kiln's log. `warned` may be NULL. */
 kiln_status rtc_compile(const rtc_functions *rtc, const kiln_device *device, const char *source,
-                        const char *const *options, int count, text *binary);
+                        const char *const *options, int count, text *binary, bool *warned);

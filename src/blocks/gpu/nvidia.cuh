@@ -22,10 +22,17 @@ struct bf16 {
 #define WAVE 32
 #define MATRIX_UNIT (__CUDA_ARCH__ >= 800) /* if so, mma_16x8 and load_matrices exist */
 
+#ifdef ONE_BLOCK_FEWER
+#define WANTED_BLOCKS(blocks) ((blocks) > 1 ? (blocks)-1 : 1)
+#else
+#define WANTED_BLOCKS(blocks) (blocks)
+#endif
+
 /* A kernel has one parameter, the struct `args`. It runs with `threads` threads and wants `blocks` on a unit at once.
  */
 #define KERNEL(name, args_type, threads, blocks)                                                                       \
-    extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ args_type args)
+    extern "C" __global__ void __launch_bounds__(threads, WANTED_BLOCKS(blocks))                                       \
+        name(const __grid_constant__ args_type args)
 #define DEVICE static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")

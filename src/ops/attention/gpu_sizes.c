@@ -52,7 +52,7 @@ static i64 registers_needed(const attention_problem *p, attention_tiling t) {
         copies = fmax(copies, 2.25); /* for the row_numbers */
     double cols = (double)summed_cols(p, t) / t.col_waves + copies * t.cols / t.key_waves;
     i64 rest = t.hopper ? 30 : p->type == KILN_F32 || !p->base.device->gpu.matrix_unit ? 90 : 60;
-    return (i64)(cols * 16 / p->base.device->gpu.wave) + rest + (p->drops ? 20 : 0);
+    return (i64)(cols * 16 / p->base.device->gpu.wave) + rest + (!p->drops ? 0 : p->type == KILN_F32 ? 44 : 20);
 }
 
 int attention_tiling_blocks(const attention_problem *p, attention_tiling t) {
