@@ -103,12 +103,15 @@ static const layer blocked[] = {
     {KILN_F32, true, 2, 1, 40, 20, {17, 19}, {3, 3}, 1, 7, 7},       /* zones without some taps */
     {KILN_F32, false, 1, 1, 5, 18, {5, 9, 30}, {2, 3, 3}, 2, 8, 12}, /* zones without any */
     {KILN_F32, true, 2, 21, 1, 1, {7, 300}, {3, 3}, 2, 2, 5},        /* a window, with long rows and wide padding */
+    {KILN_F32, true, 2, 256, 1, 1, {5, 9}, {2, 4}, 1, 2, 3},         /* a stream, for pixels that crowd the cache */
     /* For Winograd's method: */
     {KILN_F32, false, 2, 1, 35, 70, {22, 27}, {3, 3}, 1, 1, 1},      /* odd channels and filters, and cut tiles */
     {KILN_F32, true, 1, 2, 16, 19, {5, 14, 12}, {3, 3, 3}, 1, 1, 1}, /* groups, and a piece for each slice */
     {KILN_BF16, false, 1, 1, 17, 16, {30, 35}, {3, 3}, 1, 3, 2},     /* interleaved tiles */
     {KILN_F32, true, 2, 1, 24, 33, {29, 32}, {4, 4}, 2, 1, 1},       /* pieces one way and phases the other */
     {KILN_F32, false, 1, 1, 16, 16, {20, 23}, {5, 5}, 1, 1, 2},      /* tiles of two outputs */
+    {KILN_F32, false, 2, 1, 16, 18, {23, 9}, {7, 1}, 1, 1, 2},       /* tiles along the height */
+    {KILN_F32, true, 1, 1, 16, 16, {25, 4, 5}, {4, 1, 1}, 2, 1, 1},  /* and along the depth */
     {KILN_F32, false, 1, 1, 20, 16, {3000}, {11}, 1, 5, 25},         /* pieces of a long dilated filter */
     {KILN_F32, true, 1, 1, 16, 40, {2000}, {14}, 3, 2, 7},           /* stride and dilation together */
 };

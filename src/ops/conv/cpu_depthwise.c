@@ -107,7 +107,11 @@ static double estimate(const scheme *d) {
     double row = (run * taps / 2 + pieces * run / 2 + taps) / (double)g->rule[WIDTH].down;
     double weights = move_cycles(d, &g->weights, g->weights.size, d->weight_stride);
     double multiplying = places * (2 * run + rows * row);
-    if (has_window(d)) multiplying = places / (double)runs_in_row(d) * (40 + (double)tile[WIDTH] * (1 + 1.5 * rows));
+    if (method_of(d) == BY_STREAMS)
+        multiplying = places / (double)runs_in_row(d) * (double)tile[WIDTH] *
+                      (1 + rows * taps + 30.0 * g->product->lanes / (double)tile[GROUP]);
+    if (method_of(d) == BY_WINDOWS)
+        multiplying = places / (double)runs_in_row(d) * (40 + (double)tile[WIDTH] * (1 + 1.5 * rows));
     double cycles = 500 + multiplying + source_cycles(d) + move_cycles(d, &g->target, tile, d->target_stride);
     i64 slabs = slab_count(d), tiles = max_of(tile_count(d) / slabs, 1), threads = g->problem->base.threads;
     if (!is_gradient(d))

@@ -4,7 +4,7 @@
 
 #include "ops/conv/cpu_tiling.h"
 
-enum { PIECE_TAPS = 7, MOST_SIDE = 128, MOST_PIECES = 512, WINDOW_TAPS = 3 };
+enum { PIECE_TAPS = 7, MOST_SIDE = 128, MOST_PIECES = 512, WINDOW_TAPS = 3, MOST_STREAMED_TAPS = 9 };
 
 /* The taps of an outer axis that join one target position to the source: where the first one reads, and how many. */
 typedef struct {
@@ -23,11 +23,16 @@ typedef struct {
     const tap_piece *pieces, *end;
 } pixel_run;
 
-/* In place of runs and pieces, for a filter of one slice, up to WINDOW_TAPS rows and just so many columns. */
+/* A kernel takes runs of pixels and pieces of the filter, or else for a small filter of one slice a pixel's whole
+ * window: along a row with the weights in registers, or streaming through the groups. */
+typedef enum { BY_RUNS, BY_WINDOWS, BY_STREAMS } depthwise_method;
+
+/* In place of runs and pieces. */
 typedef struct {
     i64 source, pixel_step, tap_step, weight_step; /* `source` is where the first pixel's first tap would read */
-    i64 low[WINDOW_TAPS], high[WINDOW_TAPS];       /* the pixels for which a tap meets the source */
-    i64 inner_low, inner_high;                     /* and for which all do */
+    i64 taps;
+    i64 low[MOST_STREAMED_TAPS], high[MOST_STREAMED_TAPS]; /* the pixels for which a tap meets the source */
+    i64 inner_low, inner_high;                             /* and for which all do */
 } window_row;
 
 typedef struct {
@@ -39,7 +44,7 @@ typedef struct {
     i64 source_step[PLACE_AXES], weight_step[PLACE_AXES]; /* from one tap of a span or piece to the next */
     i64 pixel_step;                                       /* from one pixel of a run to the next */
     tap_span spans[WIDTH][MOST_SIDE];                     /* for DEPTH and HEIGHT */
-    bool has_window;
+    depthwise_method method;
     window_row window;
     i64 run_count;
     pixel_run runs[MOST_PIECES];

@@ -128,12 +128,12 @@ INLINE void visit_tile(depthwise_tile *t, bool gradient) {
 }
 
 static void make_target(depthwise_tile *t) {
-    if (t->has_window) FN(window_make_target)(t);
+    if (t->method != BY_RUNS) FN(window_make_target)(t);
     else visit_tile(t, false);
 }
 
 static void add_to_weights(depthwise_tile *t) {
-    if (t->has_window) FN(window_add_to_weights)(t);
+    if (t->method != BY_RUNS) FN(window_add_to_weights)(t);
     else visit_tile(t, true);
 }
 

@@ -87,9 +87,13 @@ static void place_window(worker *k, const box_block *tile, const box_block *reac
     tap_rule r = d->g.rule[WIDTH];
     i64 stride = k->source_stride[WIDTH], first = tile->start[WIDTH] * r.up + r.origin - reach->start[WIDTH];
     window_row *w = &k->t.window;
-    *w = (window_row){first * stride, r.up * stride, r.dilation * stride, d->weight_stride[WIDTH],
+    *w = (window_row){first * stride,
+                      r.up * stride,
+                      r.dilation * stride,
+                      d->weight_stride[WIDTH],
+                      .taps = d->g.weights.size[WIDTH],
                       .inner_high = INT64_MAX};
-    for (int tap = 0; tap < WINDOW_TAPS; tap++, first += r.dilation) {
+    for (int tap = 0; tap < w->taps; tap++, first += r.dilation) {
         w->low[tap] = ceil_div(max_of(-first, 0), r.up);
         w->high[tap] = ceil_div(max_of(reach->size[WIDTH] - first, 0), r.up);
         w->inner_low = max_of(w->inner_low, w->low[tap]), w->inner_high = min_of(w->inner_high, w->high[tap]);
@@ -114,7 +118,7 @@ static void open_tile(worker *k, const box_block *tile, const box_block *next) {
     for (int i = DEPTH; i < PLACE_AXES; i++) {
         if (tile->start[i] == k->listed.start[i]) continue;
         if (i != WIDTH) list_spans(k, i, tile, &reach);
-        else if (t->has_window) place_window(k, tile, &reach);
+        else if (t->method != BY_RUNS) place_window(k, tile, &reach);
         else list_runs(k, tile, &reach);
     }
     k->listed = *tile;
@@ -204,7 +208,7 @@ static void run_thread(const scheme *d, const call *c, task_queue *queue) {
     k.t.weights = k.weights = k.target + d->target_floats, k.totals = k.weights + d->weight_floats;
     k.target_is_direct = is_direct(&d->g.target) && (is_gradient(d) || is_plain(d->g.problem, c));
     k.source_stride = is_direct(&d->g.source) ? d->g.source.stride : d->source_stride;
-    k.t.has_window = has_window(d);
+    k.t.method = method_of(d);
     k.t.image_stride = k.source_stride[OUTER];
     k.t.target_stride = k.target_is_direct ? d->g.target.stride : d->target_stride;
     k.listed = (box_block){.start = {-1, -1, -1, -1}}, k.loaded_group = -1;

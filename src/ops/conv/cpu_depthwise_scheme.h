@@ -3,6 +3,8 @@
 
 #include "ops/conv/cpu_depthwise.h"
 
+#include <stdlib.h>
+
 typedef struct {
     i64 tile[BOX_AXES];
     i64 splits; /* 0 unless it makes the weights' gradient */
@@ -28,11 +30,15 @@ static inline i64 source_buffer(const scheme *d) { return is_direct(&d->g.source
 static inline i64 slab_count(const scheme *d) { return ceil_div(d->whole[GROUP], d->s.tile[GROUP]); }
 static inline i64 tile_count(const scheme *d) { return box_block_count(d->whole, d->s.tile); }
 
-/* A window loads each input several times, so its pixels must not crowd into a few sets of the level-1 cache. */
-static inline bool has_window(const scheme *d) {
-    if (is_direct(&d->g.source) && d->g.source.stride[WIDTH] % (16 * (i64)LINE_FLOATS) == 0) return false;
+/* Pixels a multiple of 1 KB apart crowd into a few sets of the level-1 cache, which only a stream does not mind. */
+static inline depthwise_method method_of(const scheme *d) {
     const i64 *taps = d->g.weights.size;
-    return taps[DEPTH] == 1 && taps[HEIGHT] <= WINDOW_TAPS && taps[WIDTH] == WINDOW_TAPS && d->g.rule[WIDTH].down == 1;
+    if (taps[DEPTH] > 1 || d->g.rule[WIDTH].down > 1) return BY_RUNS;
+    i64 pixel = is_direct(&d->g.source) ? llabs(d->g.source.stride[WIDTH]) : 1, all = taps[HEIGHT] * taps[WIDTH];
+    bool is_crowded = pixel % (16 * (i64)LINE_FLOATS) == 0, is_wide = pixel >= 16 * (i64)LINE_FLOATS;
+    if (!is_gradient(d) && all <= (is_crowded ? MOST_STREAMED_TAPS : is_wide ? 4 : 0)) return BY_STREAMS;
+    if (is_crowded) return BY_RUNS;
+    return taps[HEIGHT] <= WINDOW_TAPS && taps[WIDTH] == WINDOW_TAPS ? BY_WINDOWS : BY_RUNS;
 }
 
 kiln_status depthwise_run(const kiln_plan *plan, const call *c);

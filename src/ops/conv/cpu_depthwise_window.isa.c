@@ -1,12 +1,13 @@
-/* Depthwise convolution with a filter of up to 3 x 3 taps.
+/* Depthwise convolution with a filter of up to nine taps.
  * Tile:  one row of pixels by one vector of groups, with the whole filter (or its gradient) in registers.
  * Flow:  each pixel multiplies its window straight from memory. Only those at the ends of a row look for padding.
+ *        A stream takes the groups of one pixel in order instead, and loads the weights too.
  * Why:   with so few taps, cpu_depthwise.isa.c spends more instructions on its runs than on multiplying. */
 #include "ops/conv/cpu_depthwise.h"
 
 #include "blocks/cpu/vec.h"
 
-enum { STRETCH = 64 /* pixels in one sum of the gradient */ };
+enum { STRETCH = 64 /* pixels in one sum of the gradient */, STREAM_VECTORS = 8 };
 
 typedef vec window_taps[WINDOW_TAPS][WINDOW_TAPS];
 
@@ -87,6 +88,42 @@ INLINE void visit_row(depthwise_tile *t, bool gradient, tap_span span, float *ta
     }
 }
 
+INLINE void stream_vectors(const float *source, const float *weights, float *target, const offset_pair *taps, i64 count,
+                           int vectors) {
+    vec sums[STREAM_VECTORS];
+    UNROLL
+    for (int v = 0; v < vectors; v++) sums[v] = vec_zero();
+    for (const offset_pair *tap = taps; tap < taps + count; tap++) {
+        UNROLL
+        for (i64 v = 0; v < vectors; v++)
+            sums[v] =
+                vec_fma(vec_load(source + tap->a + v * LANES), vec_load(weights + tap->other + v * LANES), sums[v]);
+    }
+    UNROLL
+    for (i64 v = 0; v < vectors; v++) vec_store(target + v * LANES, sums[v]);
+}
+
+static void stream_row(depthwise_tile *t, tap_span span, float *target) {
+    const window_row *w = &t->window;
+    const i64 groups = t->size[GROUP], wide = (i64)STREAM_VECTORS * LANES;
+    for (i64 pixel = 0; pixel < t->size[WIDTH]; pixel++, target += t->target_stride[WIDTH]) {
+        offset_pair taps[MOST_STREAMED_TAPS];
+        i64 count = 0, at = 0;
+        for (i64 i = 0; i < span.count; i++)
+            for (i64 j = 0; j < w->taps; j++)
+                if (pixel >= w->low[j] && pixel < w->high[j])
+                    taps[count++] = (offset_pair){span.source + i * t->source_step[HEIGHT] + pixel * w->pixel_step +
+                                                      j * w->tap_step,
+                                                  span.weights + i * t->weight_step[HEIGHT] + j * w->weight_step};
+        for (; at + wide <= groups; at += wide)
+            stream_vectors(t->source + at, t->weights + at, target + at, taps, count, STREAM_VECTORS);
+        for (; at < groups; at += LANES) {
+            at = min_of(at, groups - LANES);
+            stream_vectors(t->source + at, t->weights + at, target + at, taps, count, 1);
+        }
+    }
+}
+
 INLINE void visit_tile(depthwise_tile *t, bool gradient) {
     const i64 *size = t->size, *stride = t->target_stride;
     i64 rows = size[OUTER] * size[DEPTH] * size[HEIGHT];
@@ -96,8 +133,9 @@ INLINE void visit_tile(depthwise_tile *t, bool gradient) {
             for (i64 row = 0; row < size[HEIGHT]; row++) {
                 tap_span span = t->spans[HEIGHT][row], depth = t->spans[DEPTH][slice];
                 span.source += image * t->image_stride + depth.source + t->window.source, span.count *= depth.count;
-                visit_row(t, gradient, span,
-                          t->target + image * stride[OUTER] + slice * stride[DEPTH] + row * stride[HEIGHT]);
+                float *target = t->target + image * stride[OUTER] + slice * stride[DEPTH] + row * stride[HEIGHT];
+                if (t->method == BY_STREAMS) stream_row(t, span, target);
+                else visit_row(t, gradient, span, target);
             }
         }
     }

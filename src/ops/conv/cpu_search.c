@@ -229,7 +229,7 @@ void tilings_offer(const conv_problem *p, const tiling *ways, int count, tiling_
         start_way(&s, i);
     }
     /* Depthwise convolution has a better solver, which needs the time. */
-    bool is_spare = p->channels == 1 && p->filters == 1 && p->groups >= s.ways[0].l.g.product->lanes;
+    bool is_spare = p->channels == 1 && p->filters == 1 && p->groups >= ISA_PICK(p->base.device, product_kernel)->lanes;
     int budget = is_spare ? SPARE_TRIALS : MOST_TRIALS;
     for (trial *from; s.count < budget && (from = most_promising(&s, count));)
         while (from->moves_left && !move_on(&s, from)) continue;

@@ -29,13 +29,15 @@ i64 winograd_block_tiles(const winograd *w, const box_block *block) {
 static void set_form(winograd *w, i32 points, i32 outputs) {
     w->s.points = points, w->s.outputs = outputs;
     w->points = w->pieces = 1;
+    w->row_axis = WIDTH;
+    while (points == ROW_POINTS && w->row_axis > DEPTH && w->g.weights.size[w->row_axis] == 1) w->row_axis--;
     for (int i = OUTER; i < PLACE_AXES; i++) {
         tap_rule r = w->g.rule[i];
         winograd_axis *a = &w->axis[i];
         i64 taps = i == OUTER ? 1 : w->g.weights.size[i], dilation = llabs(r.dilation);
         i64 common = r.up * r.down / gcd_of(r.up * r.down, dilation) * dilation;
         *a = (winograd_axis){1, 1, 1, common / r.up, common / dilation, common / r.down, r.down};
-        if (i == WIDTH || (i == HEIGHT && points < ROW_POINTS))
+        if (i == w->row_axis || (i == HEIGHT && points < ROW_POINTS))
             a->points = points, a->outputs = outputs, a->taps = points - outputs + 1;
         a->pieces = runs_over(ceil_div(taps, a->phases), a->tap_gap / a->phases, a->taps);
         w->points *= a->points * a->phases, w->pieces *= a->pieces;
@@ -114,7 +116,7 @@ static double staging_cycles(const winograd *w, const tensor_view *v, const i64 
 
 /* For one tile of one channel, with the points going to or coming from the level-2 cache. */
 static double transform_cycles(const winograd *w, double per_point) {
-    double tiles = (double)w->points / (double)(w->axis[HEIGHT].points * w->axis[WIDTH].points);
+    double tiles = (double)w->points / (double)winograd_phase_points(w);
     return ((double)w->points * per_point + 11 * tiles) / w->g.product->lanes;
 }
 
@@ -194,14 +196,13 @@ static bool is_suitable(const geometry *g) {
         if (r.up * r.down > MOST_STRIDE || llabs(r.dilation) > MOST_DILATION || gcd_of(r.down, r.dilation) > 1)
             return false;
     }
-    return g->weights.size[WIDTH] > 1 && conv_taps(p) <= MOST_TAPS &&
-           min_of(p->channels, p->filters) >= g->product->lanes;
+    return conv_taps(p) > 1 && conv_taps(p) <= MOST_TAPS && min_of(p->channels, p->filters) >= g->product->lanes;
 }
 
 void winograd_propose(const conv_problem *p, winograd_judge *judge, proposals *out) {
     winograd w = {.g = geometry_of(p, p->pass == PASS_BACKWARD_DATA)};
     if (!is_suitable(&w.g)) {
-        decline(out, "it needs floating point, several taps in a row, and a whole vector of channels and of filters");
+        decline(out, "it needs floating point, several taps, and a whole vector of channels and of filters");
         return;
     }
     i32 best[ROW_POINTS + 1];

@@ -38,6 +38,7 @@ typedef struct {
     geometry g;
     winograd_settings s;
     winograd_axis axis[PLACE_AXES];
+    int row_axis;       /* the innermost that is transformed */
     i64 points, pieces; /* over all axes; the points of all phases */
 
     i64 block[BOX_AXES], tiles;  /* the most in a block */
@@ -47,6 +48,10 @@ typedef struct {
     i64 weight_point, sum_point; /* the same for transformed weights of a panel, and for its transformed pixels */
     i64 line_floats, staging_floats;
 } winograd;
+
+static inline i64 winograd_phase_points(const winograd *w) {
+    return w->s.points * (i64)(w->s.points < ROW_POINTS ? w->s.points : 1);
+}
 
 /* Of an operand of the products. */
 static inline i64 winograd_floats(const winograd *w, i64 point_stride) { return w->points * point_stride; }

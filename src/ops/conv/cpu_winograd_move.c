@@ -89,7 +89,7 @@ static i64 list_axis(const winograd *w, side s, int axis, const box_block *block
 static transform plan_transform(const winograd_mover *m, side s, const box_block *block, const box_block *held,
                                 const i64 *stride) {
     const winograd *w = m->w;
-    const winograd_axis *inner = &w->axis[WIDTH];
+    const winograd_axis *inner = &w->axis[w->row_axis];
     transform t = {.kind = s == SOURCE ? INTERPOLATE : EVALUATE,
                    .points = (int)inner->points,
                    .elements = (int)(s == SOURCE   ? inner->points
@@ -98,15 +98,16 @@ static transform plan_transform(const winograd_mover *m, side s, const box_block
                    .point_stride = s == SOURCE   ? w->source_point
                                    : s == TARGET ? w->sum_point
                                                  : w->weight_point};
-    line_steps steps = {0, w->axis[HEIGHT].points * inner->points * t.point_stride, s == SOURCE ? w->row : w->width, 1};
+    line_steps steps = {0, winograd_phase_points(w) * t.point_stride, s == SOURCE ? w->row : w->width, 1};
     tile_line *lines = m->lines;
     for (int i = WIDTH; i > OUTER; i--) {
         const winograd_axis *a = &w->axis[i];
         i64 tap_gap = w->g.rule[i].dilation < 0 ? -a->tap_gap : a->tap_gap;
-        t.step[i] = (s == SOURCE ? a->source_gap : s == TARGET ? a->pixel_gap : tap_gap) * stride[i];
+        int to = i == w->row_axis ? WIDTH : i == WIDTH ? w->row_axis : i; /* the kernel's rows are its widths */
+        t.step[to] = (s == SOURCE ? a->source_gap : s == TARGET ? a->pixel_gap : tap_gap) * stride[i];
         steps.element = stride[i];
-        t.lines[i] = lines;
-        lines += t.count[i] = list_axis(w, s, i, block, held, steps, lines);
+        t.lines[to] = lines;
+        lines += t.count[to] = list_axis(w, s, i, block, held, steps, lines);
         steps.phase *= a->phases, steps.piece *= a->pieces;
         if (s != WEIGHTS) steps.tile *= winograd_tiles(a, block->size[i]);
     }
