@@ -186,6 +186,7 @@ static double choose_plane(route *r, int choices) {
     r->along = take_axis(r, along);
     r->reading = vectors ? reading_along(r, r->along) : ONE_BY_ONE;
     r->across = take_axis(r, r->reading == ONE_BY_ONE || along == dense ? 0 : dense - (dense > along));
+    if (has_short_rows(r)) least /= 4;
     return 150 + count * (least + 15 / (double)(r->along.size * r->across.size));
 }
 
@@ -218,7 +219,7 @@ void words_pack(void *words, const void *tensor, const box *b) {
     box_axis terms = b->axis[0];
     i64 each = terms_in_word(b->type), whole = terms.size / each, bytes = type_bytes(b->type);
     const char *from = (const char *)tensor + b->offset * bytes;
-    route r;
+    route r = {0};
     if (find_ragged_route(*b, &r) > 0) {
         follow(&r, words, from);
         return;

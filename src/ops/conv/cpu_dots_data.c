@@ -145,7 +145,7 @@ static void consider(const i32 tile[PLACE_AXES], void *context) {
         double loads = l->t.slab < l->chunks || l->tiles_outermost
                            ? 1
                            : (ceil((double)turns / tiles) + (turns > 1) * 0.5) / (double)turns;
-        double weights = s->weight_cycles * (double)(l->chunks * l->t.block / DOT_SIDE) * loads;
+        double weights = s->weight_cycles * (double)(l->chunks * l->t.block) / DOT_SIDE * loads;
         /* Each narrow group goes through all the lines that it shares with others. */
         double cycles = (600 + patch + weights + choose_slice(l)) * (l->tiles_outermost ? 1.7 : 1);
         double seconds = threaded_seconds(g->problem, cycles * (double)tasks, tasks);
@@ -176,7 +176,7 @@ static const char *open_layout(const conv_problem *p, dots_layout *l) {
 }
 
 static void propose(const problem *base, proposals *out) {
-    dots_layout l;
+    dots_layout l = {0};
     const char *reason = open_layout(as_conv(base), &l);
     search s = {&l, reason ? 0 : weight_cycles(&l), INFINITY};
     if (!reason) flat_tiles_visit(&l.f, MOST_TILE_CELLS, consider, &s);
