@@ -116,10 +116,17 @@ static kiln_status take_sample(verifier *v, const call *c) {
         if (p->operands[i].role >= OUTPUT) outputs += (double)tensor_elements(&p->operands[i].tensor);
     if (p->flops < REFERENCE_FLOPS && outputs < PERIOD) return verifier_expect(v, c, 1);
     double wanted = fmax(fmin(outputs * REFERENCE_FLOPS / p->flops, ENOUGH_RESULTS), FEWEST_RESULTS);
-    for (i64 step = (i64)ceil(outputs / wanted * 0.9);; step = ceil_div(step, 3)) {
-        TRY(verifier_expect(v, c, prime_from(step)));
+    for (i64 step = prime_from((i64)ceil(outputs / wanted * 0.9));;) {
+        TRY(verifier_expect(v, c, step));
         if (step == 1 || is_enough(v, wanted)) return KILN_OK;
+        i64 units = (i64)outputs / max_of((i64)v->count, 1); /* if only the first was taken; then add the last */
+        step = units < step / 3 ? max_of(units - 1, 1) : prime_from(ceil_div(step, 3));
     }
+}
+
+static int by_offset(const void *a, const void *b) {
+    i64 x = ((const struct expected *)a)->offset, y = ((const struct expected *)b)->offset;
+    return (x > y) - (x < y);
 }
 
 kiln_status huge_open(huge_trial *t, const problem *p) {
@@ -131,7 +138,9 @@ kiln_status huge_open(huge_trial *t, const problem *p) {
         TRY(open_buffer(t, &p->operands[i], &t->buffers[i], &r));
         for_reference.data[i] = t->buffers[i].host, c->data[i] = t->buffers[i].device;
     }
-    return take_sample(&t->verifier, &for_reference);
+    TRY(take_sample(&t->verifier, &for_reference));
+    qsort(t->verifier.results, t->verifier.count, sizeof(struct expected), by_offset); /* so pages are fetched once */
+    return KILN_OK;
 }
 
 void huge_close(huge_trial *t) {
