@@ -130,9 +130,10 @@ if(NOT KILN_SANITIZE)
 endif()
 
 # Only `ctest -C huge` runs these. A problem that needs more than half of the device's memory is skipped.
+# GPU kernels count in 32 bits up to 2000000000.
 foreach(device cpu cuda)
-    foreach(run passes.txt:65535 passes.txt:65537 passes.txt:far32 passes.txt:below30 passes.txt:below31
-                passes.txt:below32 passes.txt:above32 reported.txt:0)
+    foreach(run passes.txt:65535 passes.txt:65537 passes.txt:far32 passes.txt:below30 passes.txt:below2000000000
+                passes.txt:below31 passes.txt:below32 passes.txt:above32 reported.txt:0)
         string(REPLACE : ";" arguments ${run})
         add_test(NAME huge:${device}:${run} CONFIGURATIONS huge COMMAND edges ${device} f16 ${arguments})
         set_tests_properties(huge:${device}:${run} PROPERTIES LABELS huge SKIP_RETURN_CODE 77)

@@ -2,7 +2,7 @@
  * of a file in data/ whose names match a shell pattern. Those that need more memory are skipped. SIZE decides N:
  *
  *     65536     that number
- *     below31   the most that keeps every tensor below 2^31 elements; likewise for other powers
+ *     below31   the most that keeps every tensor below 2^31 elements; likewise for other powers, or a whole count
  *     above32   enough to take the largest a sixteenth past 2^32
  *     far32     3, and each tensor that has N gets a stride past 2^32 on that axis */
 #include "support/devices.h"
@@ -46,7 +46,7 @@ static void spread(description *d, const description *other, i64 stride) {
 }
 
 static kiln_status describe(job *j, const char *size) {
-    i64 number = strtoll(size + strcspn(size, "0123456789"), NULL, 10), power = (i64)1 << number % 63;
+    i64 number = strtoll(size + strcspn(size, "0123456789"), NULL, 10), power = number < 63 ? (i64)1 << number : number;
     j->n = *size == 'f' ? 3 : number;
     if (*size == 'b') j->n = line_rows_below(j->line, device, type, power);
     if (*size == 'a') j->n = line_rows_below(j->line, device, type, power + power / 16);
