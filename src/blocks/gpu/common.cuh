@@ -28,7 +28,14 @@ DEVICE float wave_sum(float value) {
 
 /* For n >= 0. */
 DEVICE i32 quotient(i32 n, const divisor &d) { return (multiply_high(n, d.multiplier) + n) >> d.shift; }
-DEVICE i64 quotient(i64 n, const divisor &d) { return n >> 31 ? n / d.value : quotient((i32)n, d); }
+
+/* With the multiplier rounded down the first guess is never too high, and what it leaves is below 2^31 for n < 2^61. */
+DEVICE i64 quotient(i64 n, const divisor &d) {
+    if (d.shift > 30) return n / d.value;
+    u32 low = d.multiplier - 1;
+    i64 guess = (n + (i64)((u64)(u32)(n >> 32) * low) + multiply_high((u32)n, low)) >> d.shift;
+    return guess + quotient((i32)((u32)n - (u32)guess * (u32)d.value), d);
+}
 
 /* Takes the lowest digit off a mixed-radix number: gives n % d and leaves n / d. */
 DEVICE i32 take_digit(i32 &n, const divisor &d) {
