@@ -105,7 +105,7 @@ static bool fit_window(const conv_problem *p, config *c) {
     i64 longest = min_of(widest_access(&p->base, p->type), 8);
     if (c->window_run < gcd_of(step, longest) ||
         c->strip_run < gcd_of(c->strip, min_of(longest, widest_access(&p->base, p->output_type)))) {
-        if (c->strip >= LONG_STRIP && c->strip >= 2 * a->stride) return false;
+        if (by_columns && c->strip >= LONG_STRIP && c->strip >= 2 * a->stride) return false;
         c->window_run = c->strip_run = (int)min_of(min_of(c->window_run, c->strip_run), 2);
     }
     low = floor_div(low, c->window_run) * c->window_run;

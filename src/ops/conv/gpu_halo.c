@@ -1,12 +1,7 @@
 /* Convolution on halo tiles, all three passes: offering tiles, and launching. See gpu_halo.cuh. */
 #include "ops/conv/gpu_halo.h"
 
-enum { MOST_WALKED_TAPS = 49 };
-
-typedef struct {
-    halo_config halo;
-    bool banded;
-} config;
+enum { MOST_WALKED_TAPS = 36 };
 
 typedef struct {
     halo_args args;
@@ -23,26 +18,26 @@ static void offer_tiles(const halo_problem *h, proposals *out) {
     halo_tile tiles[HALO_MOST_TILES];
     for (int i = 0, count = halo_tiles(h, tiles); i < count; i++) {
         halo_tile t = tiles[i];
-        config c = {{t}, h->banded};
-        double seconds = halo_fit(h, &c.halo);
+        halo_config c = {t};
+        double seconds = halo_fit(h, &c);
         if (!seconds) continue;
-        size_t workspace = window_partial_bytes(&h->window, partial_count(h, &c.halo), &seconds);
+        size_t workspace = window_partial_bytes(&h->window, partial_count(h, &c), &seconds);
         offer(out, &c, sizeof c, seconds, workspace, "%srows=%d cells=%d channels=%d waves=%d stages=%d%s",
-              h->banded ? "banded " : "", t.rows, 16 * t.m_tiles,
-              t.units * t.planes * (h->banded ? 1 : h->window.in.pack), t.waves, t.stages, t.direct ? " direct" : "");
+              h->banded ? "banded " : "", t.rows, 16 * t.m_tiles, (int)halo_channels(h, t, true), t.waves, t.stages,
+              t.direct ? " direct" : "");
     }
 }
 
 /* Channels-last depthwise convolution is conv.walk's, unless its filter is deep or too large for registers. */
 static bool is_for_walks(const conv_problem *p) {
-    return p->x.channel == 1 && p->y.channel == 1 && p->axis[0].taps == 1 && conv_taps(p) <= MOST_WALKED_TAPS;
+    bool last = p->x.channel == 1 && p->y.channel == 1;
+    return last && p->channels * p->filters == 1 && p->axis[0].taps == 1 && conv_taps(p) <= MOST_WALKED_TAPS;
 }
 
 static void propose(const problem *base, proposals *out) {
     const conv_problem *p = as_conv(base);
-    bool depthwise = p->channels == 1 && p->filters == 1;
     halo_problem h;
-    const char *trouble = depthwise && is_for_walks(p) ? "a walk is faster" : halo_problem_of(p, depthwise, &h);
+    const char *trouble = is_for_walks(p) ? "a walk is faster" : halo_problem_of(p, &h);
     if (trouble) decline(out, trouble);
     else offer_tiles(&h, out);
 }
@@ -61,28 +56,28 @@ static bool has_whole_moves(const halo_problem *h, halo_tile t, const window_ima
 }
 
 static void prefix_halo(kernel_prefix *prefix, const halo_problem *h, halo_tile t) {
+    const window_image *in = &h->window.in, *out = &h->window.out;
     window_prefix(prefix, &h->window, t.rows);
-    PREFIX_CONSTS(
-        prefix, {"THREADS", 32 * (i64)t.waves}, {"RESIDENT", halo_resident(h, t)}, {"STAGES", t.stages},
-        {"BATCH", halo_batch(h, t)}, {"DIRECT", t.direct ? halo_direct_run(h) : 0},
-        {"CHANNELS_FIRST", t.direct && h->window.out.stride.channel != 1}, {"IN_WALK", halo_walk(h, t, true)},
-        {"OUT_WALK", halo_walk(h, t, false)}, {"SUMS_PLANE", halo_sums_plane(h, t)},
-        {"IN_WHOLE", has_whole_moves(h, t, &h->window.in)}, {"OUT_WHOLE", has_whole_moves(h, t, &h->window.out)},
-        {"BANDED", h->banded}, {"UNITS", t.units}, {"M_TILES", t.m_tiles}, {"N_TILES", h->n_tiles}, {"JOBS", t.jobs},
-        {"PLANES", t.planes}, {"SLICES", halo_slices(h, t)}, {"BUNDLE", h->bundle}, {"GROUP_IN", h->window.in.group},
-        {"GROUP_OUT", h->window.out.group}, {"IN_CHANNEL_RUNS", has_channel_runs(&h->window.in)},
-        {"OUT_CHANNEL_RUNS", has_channel_runs(&h->window.out)}, {"LAYER_TAPS", h->window.axis[LAYER_AXIS].taps});
-    PREFIX_CONSTS(prefix, {"ROWS", t.rows}, {"PACKS", h->packs}, {"PACK_STEP", h->pack_step},
-                  {"ALLOW_TF32", !halo_splits_f32(h)});
+    PREFIX_CONSTS(prefix, {"BANDED", h->banded}, {"BUNDLE", h->bundle}, {"GROUP_IN", in->group},
+                  {"GROUP_OUT", out->group}, {"LAYER_TAPS", h->window.axis[LAYER_AXIS].taps}, {"PACKS", h->packs},
+                  {"PACK_STEP", h->pack_step}, {"N_TILES", h->n_tiles}, {"ALLOW_TF32", !halo_splits_f32(h)});
+    PREFIX_CONSTS(prefix, {"THREADS", 32 * (i64)t.waves}, {"RESIDENT", halo_resident(h, t)}, {"STAGES", t.stages},
+                  {"ROWS", t.rows}, {"UNITS", t.units}, {"M_TILES", t.m_tiles}, {"JOBS", t.jobs}, {"PLANES", t.planes},
+                  {"SLICES", halo_slices(h, t)});
+    PREFIX_CONSTS(prefix, {"IN_CHANNEL_RUNS", has_channel_runs(in)}, {"IN_WHOLE", has_whole_moves(h, t, in)},
+                  {"IN_WALK", halo_walk(h, t, true)}, {"BATCH", halo_batch(h, t)});
+    PREFIX_CONSTS(prefix, {"OUT_CHANNEL_RUNS", has_channel_runs(out)}, {"OUT_WHOLE", has_whole_moves(h, t, out)},
+                  {"OUT_WALK", halo_walk(h, t, false)}, {"SUMS_PLANE", halo_sums_plane(h, t)},
+                  {"DIRECT", t.direct ? halo_direct_run(h) : 0},
+                  {"CHANNELS_FIRST", t.direct && out->stride.channel != 1});
 }
 
 static kiln_status build(kiln_plan *plan) {
     const conv_problem *p = as_conv(plan->problem);
-    const config *chosen = (const config *)plan->candidate.config;
-    const halo_config *c = &chosen->halo;
+    const halo_config *c = (const halo_config *)plan->candidate.config;
     state *s = plan->state;
     halo_problem h;
-    halo_problem_of(p, chosen->banded, &h);
+    halo_problem_of(p, &h);
     s->args = (halo_args){.residual = h.window.residual,
                           .bias_stride = (i32)p->bias_stride,
                           .w = h.window.w,

@@ -38,7 +38,7 @@ DEVICE bool row_is_met(int window_row) {
 /* What is compiled in of a box. */
 struct box_form {
     int channels, cell_rows;
-    int walk;          /* rows that a thread moves in one go; unless they are turned, it divides a cell's */
+    int walk;          /* rows that a thread moves in one go, all in one cell */
     bool channel_runs; /* the image has aligned runs of PACK channels */
     bool whole;        /* it has all PACK channels of a move, or none */
     bool second;

@@ -15,13 +15,17 @@ typedef struct {
 
 /* What is compiled in. */
 typedef struct {
-    int rows, units, m_tiles, planes, waves, jobs, stages;
-    bool direct; /* sums are stored from their lanes, not through shared memory */
+    int rows, units, m_tiles; /* of a cell, of a block, and its cells in sixteens */
+    int planes;               /* of a unit's input that are held at once: a slice */
+    int waves, jobs;          /* of a block, and the units or tasks of each wave */
+    int stages;               /* boxes that shared memory has room for */
+    bool direct;              /* sums are stored from their lanes, not through shared memory */
 } halo_tile;
 
 typedef struct {
     halo_tile tile;
-    int cells[3], splits;
+    int cells[3]; /* of a tile, along each axis */
+    int splits;   /* blocks that take turns at the tiles */
 } halo_config;
 
 static inline bool has_channel_runs(const window_image *m) { return m->channel_run == m->pack; }
@@ -35,7 +39,7 @@ static inline bool halo_splits_f32(const halo_problem *h) {
 }
 
 /* NULL, or why the kernels cannot take it. */
-const char *halo_problem_of(const conv_problem *p, bool banded, halo_problem *h);
+const char *halo_problem_of(const conv_problem *p, halo_problem *h);
 
 static inline int halo_steps(const halo_problem *h, halo_tile t) { return (h->packs * t.planes + 1) / 2; }
 static inline int halo_slices(const halo_problem *h, halo_tile t) { return (int)ceil_div(h->unit_planes, t.planes); }
@@ -49,6 +53,8 @@ typedef struct {
 } halo_cell;
 
 halo_cell halo_cell_of(const halo_problem *h, halo_tile t, int axis);
+/* Of the input's box, or of the output's. */
+i64 halo_channels(const halo_problem *h, halo_tile t, bool in);
 /* Rows that a thread moves in one go, of the input's box or of the output's. */
 int halo_walk(const halo_problem *h, halo_tile t, bool in);
 /* The sums that a lane of a direct tile stores at once, if the output allows. */

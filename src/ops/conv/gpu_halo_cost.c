@@ -38,21 +38,30 @@ static const struct {
     double instruction, product, loading;     /* cycles of a wave that is alone, for each */
     double wait, hidden_wait;                 /* cycles for a load, and the share of them that two stages leave */
     double start, per_table_byte, torn_store; /* cycles */
-} fitted = {2.9, 43, 1.3, 1.28, 0.98, 22, 110, 2.6, 3.6, 2.2, 1540, 0.4, 3840, 0.24, 5.6};
+} fitted = {.issue_rate = 2.9,
+            .fetch_rate = 43,
+            .cache = 1.3,
+            .matrix = 1.28,
+            .memory = 0.98,
+            .per_step = 22,
+            .per_slice = 110,
+            .instruction = 2.6,
+            .product = 3.6,
+            .loading = 2.2,
+            .wait = 1540,
+            .hidden_wait = 0.4,
+            .start = 3840,
+            .per_table_byte = 0.24,
+            .torn_store = 5.6};
 
 /* What one tile takes. */
 typedef struct {
-    double instructions, products; /* of a wave */
+    double instructions, products; /* of all waves together */
     double cache_cycles;           /* of the unit's shared memory and cache, which are one */
     double fetched, torn;          /* bytes, and stores that fill part of a sector */
     double longest;                /* instructions of the wave that loads most */
     double waits;                  /* for memory, one after the other */
 } tile_cost;
-
-static double channels_in(const halo_problem *h, halo_tile t, bool in) {
-    i64 pack = h->banded ? 1 : h->window.in.pack;
-    return (double)(t.units * (in ? t.planes * pack : h->bundle * h->window.out.group));
-}
 
 /* The bytes of a box's row that are neighbours in the image. */
 static double stretch_of(const window_image *m, double channels, double columns) {
@@ -65,7 +74,7 @@ static double spots_in(const halo_box *box, const window_image *m, double channe
 
 static void add_load(tile_cost *cost, const halo_problem *h, halo_tile t, const halo_box *box, bool in) {
     const window_image *m = in ? &h->window.in : &h->window.out;
-    double times = h->window.weights ? 1 : halo_slices(h, t), channels = channels_in(h, t, in);
+    double times = h->window.weights ? 1 : halo_slices(h, t), channels = (double)halo_channels(h, t, in);
     double walk = halo_walk(h, t, in), spots = spots_in(box, m, channels), share = fmin(channels, m->pack);
     double columns = box->held[2] * (h->banded ? 8 : 1), stretch = stretch_of(m, channels, columns);
     double bytes = 16.0 / m->pack * channels * columns * box->held[0] * box->held[1];
@@ -81,7 +90,7 @@ static void add_load(tile_cost *cost, const halo_problem *h, halo_tile t, const 
 
 static void add_store(tile_cost *cost, const halo_problem *h, halo_tile t, const halo_box *box) {
     const window_image *m = &h->window.out;
-    double channels = channels_in(h, t, false), rows = (double)box->held[0] * box->held[1];
+    double channels = (double)halo_channels(h, t, false), rows = (double)box->held[0] * box->held[1];
     double stretch = stretch_of(m, channels, box->held[2]), sums = 4.0 * t.units * t.m_tiles * t.rows * h->n_tiles;
     double bytes = 16.0 / m->pack * channels * rows * box->held[2];
     cost->fetched += bytes;
@@ -124,8 +133,8 @@ static double seconds_of(const halo_problem *h, const halo_config *c, tile_cost 
     halo_tile t = c->tile;
     double clock = unit_cycles_per_second(device), blocks = (double)(halo_slabs(h, t) * c->splits);
     double each = ceil(blocks / device->units), rounds = ceil(each / (double)resident);
-    double repeats = (double)ceil_div(tiles, c->splits),
-           product = 4096 * clock * device->units / device->gpu.matrix_flops;
+    double repeats = (double)ceil_div(tiles, c->splits);
+    double product = 4096 * clock * device->units / device->gpu.matrix_flops;
     double busy = together(cost.instructions / fitted.issue_rate, fitted.cache * cost.cache_cycles,
                            fitted.matrix * product * cost.products, cost.fetched / fitted.fetch_rate);
     double alone = fitted.wait * cost.waits + fitted.loading * cost.longest +
@@ -168,10 +177,11 @@ double halo_fit(const halo_problem *h, halo_config *best) {
         if (c.cells[2] == last) continue;
         last = c.cells[2];
         i64 left = slots / c.cells[2];
-        for (i64 tallest = min_of(left, all[1]); tallest; tallest = h->window.axis[0].taps > 1 ? tallest / 2 : 0) {
+        for (i64 tallest = min_of(left, all[1]); tallest; tallest /= 2) {
             c.cells[1] = evenly(all[1], tallest);
             c.cells[0] = evenly(all[0], left / c.cells[1]);
             try_cells(h, c, best, &least);
+            if (c.cells[0] == all[0] || (h->window.axis[0].taps == 1 && 4 * tallest <= left)) break;
         }
     }
     return least;

@@ -1,7 +1,15 @@
 /* Putting a convolution in the halo kernels' terms, and laying out their shared memory. */
 #include "ops/conv/gpu_halo.h"
 
-enum { BANKS_BYTES = 128, MOST_UNIT_OUT = 32, MOST_N_TILES = 8, MOST_PACKS = 16, MOST_ROW_REACH = 64, MOST_WALK = 8 };
+enum {
+    BANKS_BYTES = 128,
+    MOST_UNIT_OUT = 32,
+    MOST_N_TILES = 8,
+    MOST_PACKS = 16,
+    MOST_PHASES = 8,
+    MOST_ROW_REACH = 64,
+    MOST_WALK = 8
+};
 
 /* A band's window starts at a multiple of the longest run that takes no further step. The image's width has no say in
  * the steps, which are compiled in. */
@@ -22,7 +30,8 @@ static void set_window(halo_problem *h) {
     h->packs = (int)max_of((last_met(a, a->phases) - first_met(a)) / h->pack_step + 1, 1);
 }
 
-const char *halo_problem_of(const conv_problem *p, bool banded, halo_problem *h) {
+const char *halo_problem_of(const conv_problem *p, halo_problem *h) {
+    bool banded = p->channels * p->filters == 1;
     if (p->base.device->gpu.matrix_unit != MATRIX_MMA) return "it needs NVIDIA's matrix unit";
     if (p->type == KILN_I8 || (p->type == KILN_F32 && (banded || p->pass == PASS_BACKWARD_WEIGHTS)))
         return "it does not take this type in this pass";
@@ -31,15 +40,16 @@ const char *halo_problem_of(const conv_problem *p, bool banded, halo_problem *h)
     if (banded) set_banded_window(h);
     else set_window(h);
 
+    const window_problem *w = &h->window;
     h->bundle = banded || p->groups == 1 ? 1 : (int)(8 / gcd_of(8, gcd_of(p->channels, p->filters)));
-    if (h->bundle * h->window.out.group > MOST_UNIT_OUT)
-        return "its groups have enough outputs for a large matrix product";
+    i64 outputs = h->bundle * w->out.group, phases = w->axis[COLUMN_AXIS].phases;
+    if (outputs > MOST_UNIT_OUT) return "its groups have enough outputs for a large matrix product";
     h->units = ceil_div(p->groups, h->bundle);
-    h->unit_planes = banded ? 1 : (int)ceil_div(h->bundle * h->window.in.group, h->window.in.pack);
-    h->n_tiles = (int)(banded ? h->window.axis[2].phases
-                              : ceil_div(h->bundle * h->window.out.group * h->window.axis[2].phases, 8));
-    bool fits = h->window.axis[0].phases == 1 && h->n_tiles <= MOST_N_TILES && h->packs <= MOST_PACKS &&
-                span_met(&h->window.axis[1], 1) + h->window.axis[1].stride <= MOST_ROW_REACH;
+    h->unit_planes = banded ? 1 : (int)ceil_div(h->bundle * w->in.group, w->in.pack);
+    h->n_tiles = (int)(banded ? phases : ceil_div(outputs * phases, 8));
+    const window_axis *down = &w->axis[ROW_AXIS];
+    bool fits = w->axis[LAYER_AXIS].phases == 1 && h->n_tiles <= MOST_N_TILES && h->packs <= MOST_PACKS &&
+                down->phases <= MOST_PHASES && span_met(down, 1) + down->stride <= MOST_ROW_REACH;
     return fits ? NULL : "its filter or its stride is too wide for a tile";
 }
 
@@ -54,6 +64,10 @@ halo_cell halo_cell_of(const halo_problem *h, halo_tile t, int axis) {
     }
     i64 outputs = axis == ROW_AXIS ? t.rows : 1;
     return (halo_cell){outputs, outputs * a->stride / a->phases, first_met(a), span_met(a, outputs)};
+}
+
+i64 halo_channels(const halo_problem *h, halo_tile t, bool in) {
+    return t.units * (in ? t.planes * (i64)(h->banded ? 1 : h->window.in.pack) : h->bundle * h->window.out.group);
 }
 
 i64 halo_table_bytes(const halo_problem *h, halo_tile t) {
@@ -92,22 +106,25 @@ static void set_extent(halo_box *box, int axis, halo_cell cell, i64 cells, bool 
     box->held[axis] = (i32)max_of(ceil_div(max_of(end - first, 0), pack), pairs ? 2 : 1);
 }
 
-static void count_positions(halo_box *box, i64 across, i64 walk) {
-    box->across.value = across, box->down.value = ceil_div(box->held[1], walk);
+static void count_positions(halo_box *box, i64 across, i64 cell_rows, i64 walk) {
+    box->across.value = across;
+    box->down.value = box->held[1] / cell_rows * ceil_div(cell_rows, walk) + ceil_div(box->held[1] % cell_rows, walk);
     box->positions.value = across * box->down.value * box->held[0];
 }
 
+/* A block waits for its slowest wave, so walks are as short as they can be without outnumbering the threads. */
 int halo_walk(const halo_problem *h, halo_tile t, bool in) {
     const window_image *m = in ? &h->window.in : &h->window.out;
-    i64 rows = in ? halo_cell_of(h, t, ROW_AXIS).advance : t.rows, walk = min_of(rows, MOST_WALK);
-    if (!in && !h->window.weights && !has_channel_runs(m)) return 1; /* short rows are stored one after the other */
-    if (!h->banded && halo_turns(h, m)) { /* the block waits for its slowest wave, so most threads get a share */
-        i64 pairs = 8 * (i64)t.m_tiles * t.units * (in ? t.planes * h->window.axis[COLUMN_AXIS].stride : h->n_tiles);
-        i64 down = span_met(&h->window.axis[ROW_AXIS], t.rows), all = pairs * (in ? down : rows);
-        return (int)min_of(ceil_div(all, 32 * (i64)t.waves), walk);
-    }
-    while (rows % walk) walk--;
-    return (int)walk;
+    bool stored = !in && !h->window.weights;
+    if (stored && !has_channel_runs(m)) return 1; /* short rows are stored one after the other */
+    halo_cell down = halo_cell_of(h, t, ROW_AXIS), along = halo_cell_of(h, t, COLUMN_AXIS);
+    i64 rows = in ? down.advance : t.rows, halo = in ? max_of(down.span - rows, 0) / 2 : 0;
+    i64 run = h->banded || stored || halo_turns(h, m) ? 2 : 1;
+    i64 columns = (in ? along.advance : along.outputs) * 16 * t.m_tiles;
+    i64 across = columns / run * ceil_div(halo_channels(h, t, in), m->pack);
+    i64 walks = ceil_div(rows, MOST_WALK);
+    while (walks < rows && across * (walks + 1) * (rows + halo) <= 32 * rows * t.waves) walks++;
+    return (int)ceil_div(rows, walks);
 }
 
 int halo_direct_run(const halo_problem *h) { return h->banded && h->n_tiles % 2 == 0 ? 4 : 2; }
@@ -149,12 +166,8 @@ static i64 lay_out_packs(const halo_problem *h, const halo_config *c, const halo
                    a == COLUMN_AXIS && !h->banded && !copied);
     }
     box->run = m->column_run;
-    count_positions(box,
-                    box->held[2] * pack /
-                        (!copied     ? 2
-                         : h->banded ? m->column_run
-                                     : 1),
-                    halo_walk(h, c->tile, in));
+    i64 run = !copied ? 2 : h->banded ? m->column_run : 1;
+    count_positions(box, box->held[2] * pack / run, cell[1].advance, halo_walk(h, c->tile, in));
 
     i64 pixel = 16 * (h->banded ? 1 : planes), strip = pixel * c->cells[2] * cell[2].advance / pack;
     bool swizzled = pixel % 32 == 0;
@@ -177,10 +190,10 @@ static i64 lay_out_sums(const halo_problem *h, const halo_config *c, halo_box *b
         box->held[a] = (i32)min_of(box->advance[a], box->size[a]);
     }
     box->run = store_run(h, c->tile, box->advance[2]);
-    count_positions(box, ceil_div(box->held[2], box->run), halo_walk(h, c->tile, false));
+    count_positions(box, ceil_div(box->held[2], box->run), c->tile.rows, halo_walk(h, c->tile, false));
     if (c->tile.direct) return 0;
 
-    i64 channels = (i64)c->tile.units * h->bundle * h->window.out.group;
+    i64 channels = halo_channels(h, c->tile, false);
     box->row = sums_row_bytes(h, c->tile);
     box->skew = 4 * box->advance[2] - c->tile.rows * box->row;
     box->layer = 4 * box->advance[2] * c->cells[1];
@@ -193,8 +206,9 @@ i64 halo_lay_out(const halo_problem *h, const halo_config *c, halo_args *args) {
     i64 tiles = h->window.outer;
     for (int a = 0; a < 3; a++) {
         args->cells[a].value = c->cells[a];
-        tiles *= args->tiles[a].value =
-            ceil_div(h->window.axis[a].out, c->cells[a] * halo_cell_of(h, c->tile, a).outputs);
+        i64 outputs = c->cells[a] * halo_cell_of(h, c->tile, a).outputs;
+        args->tiles[a].value = ceil_div(h->window.axis[a].out, outputs);
+        tiles *= args->tiles[a].value;
     }
     args->cell_count = c->cells[0] * c->cells[1] * c->cells[2];
     args->tile_count = (i32)tiles;

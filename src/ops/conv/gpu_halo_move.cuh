@@ -7,27 +7,27 @@
 /* One thread's share of a move. */
 struct spot {
     place at;
-    int channel, column, row; /* in the box */
-    int offset, rows;         /* of its first row in shared memory, and how many the box has from there on */
+    int channel, column; /* in the box */
+    int offset, rows;    /* of its first row in shared memory, and how many it has */
 };
 
 DEVICE int spot_count(const halo_box &box, box_form form) {
     return (int)box.positions.value * CEIL_DIV(form.channels, PACK);
 }
 
-DEVICE int row_offset(const halo_box &box, box_form form, int row) {
-    return row * box.row + (u32)row / form.cell_rows * box.skew;
-}
-
 /* Neighbouring threads get neighbours in the image. */
 DEVICE spot spot_of(const halo_box &box, box_form form, place tile, int index, int run) {
-    const u32 shares = CEIL_DIV(form.channels, PACK);
+    const u32 shares = CEIL_DIV(form.channels, PACK), walks = CEIL_DIV(form.cell_rows, form.walk);
     int share = 0, rest = index;
     if (form.channel_runs) share = (u32)index % shares, rest = (u32)index / shares;
     else if (shares > 1) share = index, rest = take_digit(share, box.positions);
-    int column = take_digit(rest, box.across) * run, walk = take_digit(rest, box.down), row = walk * form.walk;
-    int offset = rest * box.layer + row_offset(box, form, row);
-    spot s = {{tile.outer, {rest, row, column}}, PACK * share, column, row, offset, box.held[1] - row};
+    int column = take_digit(rest, box.across) * run;
+    u32 walk = take_digit(rest, box.down), in_cell = walk % walks * form.walk;
+    int row = walk / walks * form.cell_rows + in_cell,
+        offset = rest * box.layer + row * box.row + walk / walks * box.skew;
+    int rows =
+        MIN(box.held[1] - row, form.cell_rows % form.walk ? MIN(form.cell_rows - (int)in_cell, form.walk) : form.walk);
+    spot s = {{tile.outer, {rest, row, column}}, PACK * share, column, offset, rows};
     UNROLL
     for (int a = 0; a < 3; a++) s.at.axis[a] += box.first[a] + tile.axis[a] * box.advance[a];
     return s;
@@ -116,19 +116,14 @@ DEVICE void turn_box(const halo_box &box, box_form form, place tile, int channel
     NO_UNROLL
     for (int i = first_spot(form); i < spot_count(box, form); i += THREADS) {
         spot s = spot_of(box, form, tile, i, 2);
-        s.rows = MIN(s.rows, form.walk);
         NO_UNROLL
         for (int first = 0; first < (batch < form.walk ? s.rows : 1); first += batch) {
             u32 words[BATCH][16] = {};
             UNROLL
             for (int r = 0; r < batch; r++) fetch_pairs(words[r], box, form, s, first + r, channel, paired);
             UNROLL
-            for (int r = 0; r < batch; r++) {
-                int down = form.cell_rows % form.walk
-                               ? row_offset(box, form, s.row + first + r) - row_offset(box, form, s.row)
-                               : (first + r) * box.row;
-                if (first + r < s.rows) put_pairs(packs + down, words[r], box, form, s, paired);
-            }
+            for (int r = 0; r < batch; r++)
+                if (first + r < s.rows) put_pairs(packs + (first + r) * box.row, words[r], box, form, s, paired);
         }
     }
 }
@@ -188,7 +183,7 @@ DEVICE void store_runs(const halo_args &args, box_form form, place tile, int cha
     for (int i = thread_id(); i < spot_count(box, form); i += THREADS) {
         spot s = spot_of(box, form, tile, i, run);
         const char *from = shared_memory() + buffer + plane_offset(box, s.channel) + s.offset + 4 * s.column;
-        int rows = MIN((int)rows_under(box, s, 0, channel) - s.at.axis[1], form.walk), first = channel + s.channel;
+        int rows = MIN((int)rows_under(box, s, 0, channel) - s.at.axis[1], s.rows), first = channel + s.channel;
         int count = MIN(box.channels - first, form.channels - s.channel);
         NO_UNROLL
         for (int r = 0; r < rows; r++, s.at.axis[1]++, from += box.row) {

@@ -3,14 +3,19 @@
 
 #include <stdlib.h>
 
+enum { MOST_OUTSIDE = 64 /* rows or columns that a thread starts before the image */, MOST_SETTING = 1024 };
+
 /* Offsets are 32 bits wide, and are also formed for places in the padding. */
 static bool is_too_large(const conv_problem *p) {
+    i64 apart = max_of(max_of(llabs(p->x.spatial[1]), llabs(p->x.spatial[2])),
+                       max_of(llabs(p->y.spatial[1]), llabs(p->y.spatial[2])));
     for (int i = 0; i < p->base.operand_count; i++) {
         const kiln_tensor *t = &p->base.operands[i].tensor;
-        if (max_of(tensor_span(t), tensor_elements(t)) > NARROW_INDEX_LIMIT) return true;
+        i64 room = NARROW_INDEX_LIMIT - max_of(tensor_span(t), tensor_elements(t));
+        if (room < 0 || apart > room / MOST_OUTSIDE) return true;
     }
     for (const conv_axis *a = p->axis; a < p->axis + 3; a++)
-        if (max_of(max_of(a->stride, a->dilation), max_of(a->taps, llabs(a->pad))) > 1024) return true;
+        if (max_of(max_of(a->stride, a->dilation), max_of(a->taps, llabs(a->pad))) > MOST_SETTING) return true;
     return false;
 }
 
