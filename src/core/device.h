@@ -31,6 +31,13 @@ typedef struct {
     bool early;       /* it may start before the stream's last launch has ended: the kernel calls follow_last_launch */
 } launch_shape;
 
+/* A tensor of 16-bit numbers as Hopper's copy engine cuts it into boxes, innermost axis first. That axis is dense, and
+ * a box has 128 bytes of it. A box spans `box` places on an axis, of which it takes one in each `step`. */
+typedef struct {
+    u64 size[5], stride[5]; /* the strides in bytes, positive multiples of 16 */
+    u32 box[5], step[5];
+} boxed_tensor;
+
 /* Queues one repetition of some work on a stream. */
 typedef kiln_status (*timed_work)(void *context, void *stream);
 
@@ -59,6 +66,8 @@ typedef struct {
     /* Hopper only. Fills in a tensor_map of a 16-bit tensor with four axes, for boxes of `rows` by one panel. The last
      * axis has stride 1, and the other strides are positive multiples of 16 bytes. NULL if it cannot launch. */
     kiln_status (*map_tensor)(kiln_device *device, const kiln_tensor *t, const void *data, int rows, void *map);
+    /* Likewise, for any boxes. */
+    kiln_status (*map_boxes)(kiln_device *device, const boxed_tensor *t, const void *data, void *map);
 } backend;
 
 struct kiln_device {

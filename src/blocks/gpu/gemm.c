@@ -5,8 +5,8 @@
 
 enum { PARTIAL_RUN = 4, FINISH_THREADS = 256, MOST_FINISH_LANES = 32 };
 
-static i64 partial_pitch(const gemm *g) { return round_up(gemm_size(g, GEMM_N), PARTIAL_RUN); }
-static i64 partial_size(const gemm *g) { return gemm_size(g, GEMM_G) * gemm_size(g, GEMM_M) * partial_pitch(g); }
+i64 gemm_partial_pitch(const gemm *g) { return round_up(gemm_size(g, GEMM_N), PARTIAL_RUN); }
+static i64 partial_size(const gemm *g) { return gemm_size(g, GEMM_G) * gemm_size(g, GEMM_M) * gemm_partial_pitch(g); }
 
 size_t gemm_partial_bytes(const gemm *g, i64 splits) {
     return (size_t)round_up(splits * partial_size(g) * 4, WORKSPACE_ALIGNMENT);
@@ -39,7 +39,7 @@ kiln_status gemm_build_finish(gemm_plan *plan, const gemm *g, i64 splits, kiln_d
     i64 columns = gemm_size(g, GEMM_N) / run, runs = columns * gemm_size(g, GEMM_M) * gemm_size(g, GEMM_G), lanes = 1;
     while (lanes < MOST_FINISH_LANES && 4 * lanes < splits && runs * lanes < 1024 * (i64)device->units) lanes *= 2;
     args->splits = splits;
-    args->partial_pitch = partial_pitch(g);
+    args->partial_pitch = gemm_partial_pitch(g);
     args->partial_size = partial_size(g);
     args->finish_lanes = lanes;
     args->finish_columns = divisor_of(columns);

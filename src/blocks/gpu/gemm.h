@@ -95,6 +95,7 @@ void gemm_bind(const gemm_plan *plan, gemm_args *args, const void *a, const void
 kiln_status gemm_launch(const gemm_plan *plan, const gemm_args *args, void *stream);
 
 /* For kernels that make partial sums some other way: gemm_launch then only adds them up. k, a and b are not used. */
+i64 gemm_partial_pitch(const gemm *g);
 size_t gemm_partial_bytes(const gemm *g, i64 splits);
 double gemm_finish_seconds(const gemm *g, i64 splits, const kiln_device *device);
 kiln_status gemm_build_finish(gemm_plan *plan, const gemm *g, i64 splits, kiln_device *device);

@@ -12,6 +12,7 @@
  * Operands are shared tiles that start at a multiple of 1024 bytes and are cut into panels: see panel_at. */
 #pragma once
 
+#include "blocks/gpu/hopper_names.cuh"
 #include "blocks/gpu/tile.cuh"
 
 #define SQUAD_WAVES 4
@@ -57,6 +58,24 @@ DEVICE int squad_id() { return wave_read(wave_id() / SQUAD_WAVES, 0); }
 DEVICE void squad_await(int barrier) { asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory"); }
 DEVICE void squad_pass(int barrier) { asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory"); }
 
+DEVICE void squad_barrier(int barrier) { asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory"); }
+
+/* True in one lane of the wave. The compiler knows it, and gives that lane's copies no loop over the lanes. */
+DEVICE bool is_elected() {
+    u32 is;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(is));
+    return is;
+}
+
+/* The reverse of load_matrices. */
+DEVICE void store_matrices(void *row, const u32 *r, bool transposed) {
+#define STMATRIX(mode) \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)), \
+                 "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory")
+    if (transposed) STMATRIX(".trans");
+    else STMATRIX("");
+}
+
 /* A gate is 8 bytes of shared memory, set up by one thread before a block_barrier. Each time that `arrivals` have come,
  * a round ends for gate_wait. Rounds count from 0, and round -1 is over from the start. */
 DEVICE void gate_open(u64 *gate, int arrivals) {
@@ -74,21 +93,6 @@ DEVICE void gate_arrive_after_copies(u64 *gate) {
 
 DEVICE void gate_wait(u64 *gate, int round) { mailbox_wait(gate, round); }
 
-/* The instruction names each of its sums, so every width needs its own text. */
-#define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define NAMES_32 NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define NAMES_48 NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
-#define NAMES_64 NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_80 NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define NAMES_96 NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define NAMES_112 NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
-#define NAMES_128 NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_256                                                                                                      \
-    NAMES_128                                                                                                          \
-    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84"        \
-    ", %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104"        \
-    ", %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122"     \
-    ", %123, %124, %125, %126, %127"
 #define SUMS_16(s)                                                                                                     \
     "+f"((s)->v[0]), "+f"((s)->v[1]), "+f"((s)->v[2]), "+f"((s)->v[3]), "+f"((s)->v[4]), "+f"((s)->v[5]),              \
         "+f"((s)->v[6]), "+f"((s)->v[7])

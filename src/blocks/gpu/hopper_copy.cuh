@@ -17,6 +17,13 @@ DEVICE void copy_box(void *to, const tensor_map &map, int x, int y, int z, int w
                  : "memory");
 }
 
+DEVICE void copy_box(void *to, const tensor_map &map, const int at[5], u64 *gate) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(shared_address(gate))
+                 : "memory");
+}
+
 /* Both addresses and the count are multiples of 16. */
 DEVICE void copy_bulk(void *to, const void *from, int bytes, u64 *gate) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(

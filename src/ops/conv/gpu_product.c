@@ -7,8 +7,8 @@
  * Digit 4 is the batch, or the channel that has an axis to itself. */
 #include "ops/conv/gpu_product.h"
 
-#include "blocks/gpu/relayout.h"
 #include "ops/conv/gpu.h"
+#include "ops/conv/gpu_staging.h"
 #include <stdlib.h>
 
 enum { INNER = 0, OUTER = 4, LINE_BYTES = 128 };
@@ -135,23 +135,17 @@ static void lay_space_backward(lowering *l, conv_product *product) {
     }
 }
 
-static tensor_view view_of(const conv_problem *p, conv_product *product, int index) {
-    int view = index == p->output ? GEMM_OUT : index == product->input[GEMM_A] ? GEMM_A : GEMM_B;
-    kiln_tensor t = p->base.operands[index].tensor;
-    i64 groups = conv_groups_in(p, index);
-    if (view != GEMM_OUT && product->staged[view]) t = relayout_result(&t, groups);
-    return (tensor_view){&product->gemm.view[view], conv_strides_of(&t), t.shape[1] / groups};
+static tensor_view view_of(const conv_problem *p, int staging, gemm *g, int index) {
+    int view = index == p->output ? GEMM_OUT : index == conv_inputs(p)[GEMM_A] ? GEMM_A : GEMM_B;
+    kiln_tensor t = staged_tensor(p, staging, index);
+    return (tensor_view){&g->view[view], conv_strides_of(&t), t.shape[1] / (index == CONV_W ? 1 : p->groups)};
 }
 
 void conv_product_of(const conv_problem *p, int staging, conv_product *product) {
-    static const int inputs[3][2] = {{CONV_X, CONV_W}, {CONV_Y, CONV_W}, {CONV_Y, CONV_X}};
     *product = (conv_product){.gemm = {.type = p->type, .epilogue = conv_epilogue_form(p)}};
     gemm *g = &product->gemm;
-    for (int i = GEMM_A; i <= GEMM_B; i++) {
-        product->input[i] = inputs[p->pass][i];
-        product->staged[i] = g->own_memory[i] = staging >> i & 1;
-    }
-    lowering l = {p, g, view_of(p, product, CONV_X), view_of(p, product, CONV_W), view_of(p, product, CONV_Y)};
+    for (int i = GEMM_A; i <= GEMM_B; i++) g->own_memory[i] = staging >> i & 1;
+    lowering l = {p, g, view_of(p, staging, g, CONV_X), view_of(p, staging, g, CONV_W), view_of(p, staging, g, CONV_Y)};
     l.residual = (tensor_view){&g->view[GEMM_RESIDUAL], p->residual, p->output == CONV_Y ? p->filters : p->channels};
     l.channels = max_of(l.x.channels, l.w.channels);
     l.filters = l.y.channels;

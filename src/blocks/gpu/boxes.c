@@ -1,0 +1,91 @@
+#include "blocks/gpu/boxes.h"
+
+#include <math.h>
+
+enum { RING_ALIGNMENT = 1024 };
+
+static int first_ring_at(const boxes_load *load) {
+    return (int)round_up(BOX_BOOK_BYTES + 2 * BOX_LINE * BOX_PITCH * load->sum_bytes, RING_ALIGNMENT);
+}
+
+/* Shares out the memory so that both rings reach about as many products ahead. False if either has no two stages. */
+static bool size_rings(const boxes_load *load, const kiln_device *device, int stages[2]) {
+    int room = device->gpu.shared_bytes - first_ring_at(load), a = load->stage_bytes[BOX_A], b = load->stage_bytes[BOX_B];
+    stages[BOX_B] = (int)min_of(max_of((room + a * (load->reuses - 1)) / (b + a * load->reuses), 2), BOX_MOST_STAGES);
+    stages[BOX_A] = (int)min_of((room - stages[BOX_B] * b) / a, BOX_MOST_STAGES);
+    return stages[BOX_A] >= 2;
+}
+
+/* In cycles of one unit. The constants were fitted to timings of convolutions on an H200. */
+double boxes_seconds(const boxes_load *load, const kiln_device *device) {
+    int stages[2];
+    if (!size_rings(load, device, stages)) return INFINITY;
+    double multiplying = load->slices * fmax(load->width, 32 + load->width / 2.0) * 1.15;
+    double fetched = load->stage_bytes[BOX_A] + (double)load->stage_bytes[BOX_B] / load->reuses;
+    double ahead = fmin(stages[BOX_A] - 1, (stages[BOX_B] - 1) * load->reuses);
+    double waiting = fmax(fetched / 48, fmax(1500 / ahead, 150));
+    double product = fmax(multiplying, waiting) + 0.15 * fmin(multiplying, waiting);
+    double store = (double)round_up(load->width, BOX_LINE) * load->sum_bytes * (2.0 * load->waste + 16.0 / load->run_bytes);
+    double each = (double)ceil_div(load->jobs, device->units);
+    double busy = (2500 + each * (load->steps * load->reuses * product + store + 300)) / unit_cycles_per_second(device);
+    double moving = load->bytes / device->gpu.memory_rate;
+    return LAUNCH_SECONDS / 2 + fmax(busy, moving) + 0.2 * fmin(busy, moving);
+}
+
+static void complete(divisor *d) { *d = divisor_of(d->value); }
+
+static void complete_axes(boxes_args *args) {
+    args->phases.value = 1;
+    for (int a = 0, shift = 0; a < BOX_AXES; a++) {
+        box_axis *axis = &args->axis[a];
+        complete(&axis->phases), complete(&axis->extent), complete(&axis->step);
+        axis->tiles = divisor_of(ceil_div(axis->size, axis->phases.value * axis->extent.value));
+        args->phases.value *= axis->phases.value;
+        axis->shift = shift;
+        /* The last field also has room for the mark of a column past the squad's width. */
+        shift += (int)divisor_of(a < BOX_AXES - 1 ? axis->extent.value : 4 * (i64)BOX_WIDEST).shift;
+        args->guards |= 1u << shift++;
+    }
+    complete(&args->phases);
+}
+
+#include <stdlib.h>
+kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, const epilogue_form *epilogue,
+                        kiln_device *device) {
+    boxes_args *args = &plan->args;
+    complete_axes(args), complete(&args->groups), complete(&args->splits);
+    args->row_tiles = divisor_of(ceil_div(args->rows, args->tile_rows));
+    args->jobs = (i32)load->jobs, args->width = load->width, args->run_bytes = load->run_bytes;
+    args->admits = getenv("ADMITS") != NULL;
+
+    int stages[2], at = first_ring_at(load);
+    size_rings(load, device, stages);
+    for (int i = BOX_A; i <= BOX_B; i++) {
+        box_operand *o = &args->operand[i];
+        o->ring_at = at, o->stages = stages[i], o->stage_bytes = load->stage_bytes[i];
+        at += o->stages * o->stage_bytes;
+    }
+
+    /* Each block should meet every phase as often. */
+    i64 phases = args->phases.value, blocks = min_of(load->jobs, device->units);
+    bool turns = plan->uneven_phases && 8 * (blocks % phases) <= blocks / 2;
+    if (turns) blocks -= blocks % phases;
+    args->phase_turn = divisor_of(turns ? blocks / phases : INT32_MAX);
+    plan->shape = (launch_shape){.blocks = blocks, .threads = BOX_THREADS, .shared_bytes = device->gpu.shared_bytes, .early = true};
+
+    kernel_prefix prefix = {0};
+    epilogue_prefix(&prefix, epilogue);
+    prefix_type(&prefix, "elem", type);
+    PREFIX_CONSTS(&prefix, {"IS_BF16", type == KILN_BF16}, {"A_TURNED", plan->transposed[BOX_A]},
+                  {"B_TURNED", plan->transposed[BOX_B]}, {"ROWS_INNER", plan->rows_inner});
+    return kernel_get(device, "blocks/gpu/boxes.cu", "boxes", &prefix, &plan->kernel);
+}
+
+kiln_status boxes_launch(const boxes_plan *plan, const void *a, const void *b, epilogue_args epilogue, void *stream) {
+    kiln_device *device = plan->kernel->device;
+    boxes_args args = plan->args;
+    args.epilogue = epilogue;
+    for (int i = BOX_A; i <= BOX_B && device->backend->map_boxes; i++)
+        TRY(device->backend->map_boxes(device, &plan->tensors[i], i == BOX_A ? a : b, &args.map[i]));
+    return kernel_launch(plan->kernel, plan->shape, &args, stream);
+}
