@@ -38,6 +38,15 @@ struct piece {
     u32 last;
 };
 
+/* Given plain stores, the compiler shares code among the lengths of run by cutting all of them into words. */
+DEVICE void store_run_if(bool wanted, void *to, const u32 *words, int bytes) {
+#define STORE_RUN(form) \
+    asm volatile(ONLY_IF("%1", "st.global." form)::"l"(to), "r"((int)wanted), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]))
+    if (bytes == 16) STORE_RUN("v4.u32 [%0], {%2, %3, %4, %5}");
+    else if (bytes == 8) STORE_RUN("v2.u32 [%0], {%2, %3}");
+    else store_if(wanted, to, words[0], bytes);
+}
+
 template <int RUN, bool STORING> DEVICE void move_runs(const boxes_args &args, const piece &p, out_type *tensor) {
     const int across = BOX_LINE / RUN, down = SQUAD_THREADS / across, bytes = RUN * out_type_bytes;
     int inner = squad_thread() % across * RUN, top = squad_thread() / across;
@@ -59,7 +68,7 @@ template <int RUN, bool STORING> DEVICE void move_runs(const boxes_args &args, c
         UNROLL
         for (int i = 0; i < 4; i++) {
             if (!STORING) store_words(p.shared + (top + first + i * down) * BOX_PITCH + inner, words[i], bytes);
-            else if (wanted[i]) store_words(places[i], words[i], bytes);
+            else store_run_if(wanted[i], places[i], words[i], bytes);
         }
     }
 }
