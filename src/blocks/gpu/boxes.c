@@ -10,7 +10,7 @@ static int first_ring_at(const boxes_load *load) {
 
 /* Shares out the memory so that both rings reach about as many products ahead. False if either has no two stages. */
 static bool size_rings(const boxes_load *load, const kiln_device *device, int stages[2]) {
-    int room = device->gpu.shared_bytes - first_ring_at(load), a = load->stage_bytes[BOX_A], b = load->stage_bytes[BOX_B];
+    int room = device->gpu.shared_bytes - first_ring_at(load) - load->overrun, a = load->stage_bytes[BOX_A], b = load->stage_bytes[BOX_B];
     stages[BOX_B] = (int)min_of(max_of((room + a * (load->reuses - 1)) / (b + a * load->reuses), 2), BOX_MOST_STAGES);
     stages[BOX_A] = (int)min_of((room - stages[BOX_B] * b) / a, BOX_MOST_STAGES);
     return stages[BOX_A] >= 2;
@@ -32,31 +32,38 @@ double boxes_seconds(const boxes_load *load, const kiln_device *device) {
     return LAUNCH_SECONDS / 2 + fmax(busy, moving) + 0.2 * fmin(busy, moving);
 }
 
-static void complete(divisor *d) { *d = divisor_of(d->value); }
+/* Makes `digit` the next of a number whose digits so far count to `below`. */
+static void add_digit(box_digit *digit, i64 count, i64 *below) {
+    *digit = (box_digit){divisor_of(*below), divisor_of(count)};
+    *below *= count;
+}
 
-static void complete_axes(boxes_args *args) {
-    args->phases.value = 1;
+static void count_jobs(box_product *p) {
+    i64 jobs = 1, columns = 1;
+    for (box_axis *axis = p->axis; axis < p->axis + BOX_AXES; axis++) add_digit(&axis->phase, axis->phase.count.value, &jobs);
+    add_digit(&p->row_tile, ceil_div(p->rows, p->tile_rows), &jobs);
     for (int a = 0, shift = 0; a < BOX_AXES; a++) {
-        box_axis *axis = &args->axis[a];
-        complete(&axis->phases), complete(&axis->extent), complete(&axis->step);
-        axis->tiles = divisor_of(ceil_div(axis->size, axis->phases.value * axis->extent.value));
-        args->phases.value *= axis->phases.value;
+        box_axis *axis = &p->axis[a];
+        add_digit(&axis->column, axis->column.count.value, &columns);
+        add_digit(&axis->tile, ceil_div(axis->size, axis->phase.count.value * axis->column.count.value), &jobs);
+        axis->step = divisor_of(axis->step.value);
         axis->shift = shift;
         /* The last field also has room for the mark of a column past the squad's width. */
-        shift += (int)divisor_of(a < BOX_AXES - 1 ? axis->extent.value : 4 * (i64)BOX_WIDEST).shift;
-        args->guards |= 1u << shift++;
+        shift += (int)divisor_of(a < BOX_AXES - 1 ? axis->column.count.value : 4 * (i64)BOX_WIDEST).shift;
+        p->guards |= 1u << shift++;
     }
-    complete(&args->phases);
+    add_digit(&p->group, p->group.count.value, &jobs);
+    add_digit(&p->split, p->split.count.value, &jobs);
+    p->jobs = (i32)jobs;
 }
 
 #include <stdlib.h>
 kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, const epilogue_form *epilogue,
                         kiln_device *device) {
-    boxes_args *args = &plan->args;
-    complete_axes(args), complete(&args->groups), complete(&args->splits);
-    args->row_tiles = divisor_of(ceil_div(args->rows, args->tile_rows));
-    args->jobs = (i32)load->jobs, args->width = load->width, args->run_bytes = load->run_bytes;
-    args->admits = getenv("ADMITS") != NULL;
+    box_product *args = &plan->args;
+    count_jobs(args);
+    args->width = load->width, args->run_bytes = load->run_bytes;
+    args->admits = getenv("ADMITS") && atoi(getenv("ADMITS")) & (load->sum_bytes == 2 ? 1 : 8);
 
     int stages[2], at = first_ring_at(load);
     size_rings(load, device, stages);
@@ -67,10 +74,10 @@ kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, cons
     }
 
     /* Each block should meet every phase as often. */
-    i64 phases = args->phases.value, blocks = min_of(load->jobs, device->units);
+    i64 phases = args->row_tile.below.value, blocks = min_of(load->jobs, device->units);
     bool turns = plan->uneven_phases && 8 * (blocks % phases) <= blocks / 2;
     if (turns) blocks -= blocks % phases;
-    args->phase_turn = divisor_of(turns ? blocks / phases : INT32_MAX);
+    args->phase_turn = divisor_of(turns ? blocks : INT32_MAX);
     plan->shape = (launch_shape){.blocks = blocks, .threads = BOX_THREADS, .shared_bytes = device->gpu.shared_bytes, .early = true};
 
     kernel_prefix prefix = {0};
@@ -83,8 +90,8 @@ kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, cons
 
 kiln_status boxes_launch(const boxes_plan *plan, const void *a, const void *b, epilogue_args epilogue, void *stream) {
     kiln_device *device = plan->kernel->device;
-    boxes_args args = plan->args;
-    args.epilogue = epilogue;
+    boxes_args args = {.product = plan->args};
+    args.product.epilogue = epilogue;
     for (int i = BOX_A; i <= BOX_B && device->backend->map_boxes; i++)
         TRY(device->backend->map_boxes(device, &plan->tensors[i], i == BOX_A ? a : b, &args.map[i]));
     return kernel_launch(plan->kernel, plan->shape, &args, stream);

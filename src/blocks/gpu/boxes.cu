@@ -8,42 +8,39 @@
 #include "blocks/gpu/boxes_job.cuh"
 #include "blocks/gpu/boxes_store.cuh"
 
-#define FEEDER_REGISTERS 72
-#define WORKER_REGISTERS 216
-
-/* The compiler knows the result to be the same in all lanes. */
-DEVICE int agreed(int value) { return wave_read(value, 0); }
+#define FEEDER_REGISTERS 88
+#define WORKER_REGISTERS 208
 
 /* ---- Feeding ---- */
 
-DEVICE void fill_stage(const boxes_args &args, int side, box_corner corner, turn t) {
-    const box_operand &o = args.operand[side];
+DEVICE void move_corner(box_corner &corner, const box_corner &by, int times) {
+    UNROLL
+    for (int c = 0; c < BOX_RANK; c++) corner.at[c] += times * by.at[c];
+}
+
+DEVICE void fill_stage(const box_operand &o, const tensor_map &map, int side, box_corner corner, turn t) {
     u64 *gate = &the_books().filled[side][t.stage];
     char *to = shared_memory() + o.ring_at + t.stage * o.stage_bytes;
     await_emptied(side, t);
     if (!is_elected()) return;
     mailbox_expect(gate, o.copies * o.copy_bytes);
+    copy_box(to, map, corner.at, gate);
     NO_UNROLL
-    for (int i = 0; i < o.copies; i++, move_corner(corner, o.per_copy, 1))
-        copy_box(to + i * o.copy_bytes, args.map[side], corner.at, gate);
+    for (int i = 1; i < o.copies; i++) {
+        move_corner(corner, o.per_copy, 1);
+        copy_box(to + i * o.copy_bytes, map, corner.at, gate);
+    }
 }
 
-DEVICE void feed(const boxes_args &args, int side) {
-    const box_operand &o = args.operand[side];
-    map_prefetch(args.map[side]);
-    follow_last_launch();
+DEVICE void feed(const box_operand o, const tensor_map &map, int side) {
     for (turn jobs = {}, t = {};;) {
         box_job job = take_job(jobs);
-        int steps = agreed(job.steps), reuses = side == BOX_A ? agreed(job.reuses) : 1;
-        if (steps < 0) return;
-        UNROLL
-        for (int l = 0; l < BOX_LOOPS; l++) {
-            job.first[l] = agreed(job.first[l]), job.count[l] = agreed(job.count[l]);
-            job.corner[side].at[l] = agreed(job.corner[side].at[l]);
-        }
+        int reuses = side == BOX_A ? job.reuses : 1;
+        if (job.steps < 0) return;
+        follow_last_launch();
         NO_UNROLL
-        for (; steps; steps--) {
-            box_corner corner = job.corner[side];
+        for (; job.steps; job.steps--) {
+            box_corner corner = side == BOX_A ? job.corner[BOX_A] : job.corner[BOX_B];
             bool carry = true;
             UNROLL
             for (int l = 0; l < BOX_LOOPS; l++) {
@@ -54,97 +51,112 @@ DEVICE void feed(const boxes_args &args, int side) {
             }
             NO_UNROLL
             for (int i = 0; i < reuses; i++, move_corner(corner, o.per_step[BOX_AXES - 1], 1), next_turn(t, o.stages))
-                fill_stage(args, side, corner, t);
+                fill_stage(o, map, side, corner, t);
         }
     }
 }
 
 /* ---- Multiplying ---- */
 
-/* The low word of squad_operand's descriptor, which counts in 16 bytes. */
-DEVICE u32 operand_at(const box_operand &o, int squad, turn t) {
-    u32 start = (shared_address(shared_memory()) & 0x3ffff) + o.ring_at + squad * o.squad_bytes;
-    return (start + t.stage * o.stage_bytes) / 16 + ((u32)o.panel_bytes / 16 << 16);
-}
-
-/* The width is part of the instruction, so there is a loop for each. As one statement they compile in a fifth of the
+/* The width is part of the instruction, so there is a branch for each. As one statement they compile in a fifth of the
  * time. The high word of both descriptors says that lines are swizzled, and lie 1024 bytes apart in eights. */
 #if IS_BF16
 #define TYPES "f32.bf16.bf16"
 #else
 #define TYPES "f32.f16.f16"
 #endif
-#define SLICE_BYTES(turned) ((turned) ? 16 * 128 : 32)
+#define SLICE(n)                                                                                                       \
+    "mov.b64 a, {%128, 0x40000040}; mov.b64 b, {%129, 0x40000040}; add.u32 %128, %128, %131; add.u32 %129, %129, %132;" \
+    "wgmma.mma_async.sync.aligned.m64n" #n "k16." TYPES " {" NAMES_##n "}, a, b, 1, 1, 1, %133, %134;"
+#define BRANCH(n, slices) "width" #n ": wgmma.fence.sync.aligned;" slices "wgmma.commit_group.sync.aligned; bra.uni done;\n"
+#define ONE_SLICE(n) BRANCH(n, SLICE(n))
+#define FOUR_SLICES(n) BRANCH(n, SLICE(n) SLICE(n) SLICE(n) SLICE(n))
 #define LABEL(n) ", width" #n
-#define LOOP(n)                                                                                                        \
-    "width" #n ": mov.b64 a, {%128, 0x40000040}; mov.b64 b, {%129, 0x40000040}; wgmma.fence.sync.aligned;"            \
-    "wgmma.mma_async.sync.aligned.m64n" #n "k16." TYPES " {" NAMES_##n "}, a, b, 1, 1, 1, %134, %135;"                 \
-    "wgmma.commit_group.sync.aligned; add.u32 %128, %128, %131; add.u32 %129, %129, %132; sub.u32 %130, %130, 1;"      \
-    "setp.ne.u32 more, %130, 0; @more bra.uni width" #n "; bra.uni done;\n"
+#define SLICE_BYTES(turned) ((turned) ? 16 * 128 : 32)
 
-DEVICE void multiply_step(const boxes_args &args, frag_sum *sums, u32 a, u32 b, int slices) {
-    asm volatile("{.reg .b64 a, b; .reg .pred more; widths: .branchtargets done" EVERY_WIDTH(LABEL) ";"
-                 "brx.idx.uni %133, widths;" EVERY_WIDTH(LOOP) "done:}"
-                 : SUMS_256(sums), "+r"(a), "+r"(b), "+r"(slices)
-                 : "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16),
-                   "r"((u32)args.width / 8), "n"(A_TURNED), "n"(B_TURNED));
+/* Starts them as one group, and moves a and b past them. */
+#define MULTIPLY(SLICES, sums, a, b, eights)                                                                           \
+    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" EVERY_WIDTH(LABEL) "; brx.idx.uni %130, widths;"     \
+                 EVERY_WIDTH(SLICES) "done:}"                                                                          \
+                 : SUMS_256(sums), "+r"(a), "+r"(b)                                                                    \
+                 : "r"(eights), "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16), "n"(A_TURNED), "n"(B_TURNED))
+
+/* Returns once all earlier products are done. */
+DEVICE void multiply(frag_sum *sums, u32 a, u32 b, int slices, int eights) {
+    NO_UNROLL
+    for (int i = slices % 4u; i; i--) MULTIPLY(ONE_SLICE, sums, a, b, eights);
+    NO_UNROLL
+    for (int i = slices / 4u; i; i--) MULTIPLY(FOUR_SLICES, sums, a, b, eights);
+    if (slices / 2u == 1) squad_wait(2);
+    else squad_wait(1);
 }
 
-/* A product is started before the last one is waited for, and only then are that one's stages released. */
-DEVICE void multiply_job(const boxes_args &args, const box_job &job, int squad, frag_sum *sums, turn at[2]) {
-    int steps = agreed(job.steps), full_steps = agreed(job.full_steps), reuses = agreed(job.reuses), held[2] = {-1, -1};
+/* A squad's place in a ring. Operands are the low word of squad_operand's descriptor, which counts in 16 bytes. */
+struct ring_reader {
+    turn at;
+    int stages;
+    u32 first_operand, stage_step;
+};
+
+DEVICE ring_reader reader_of(const box_operand &o, int squad) {
+    u32 start = (shared_address(shared_memory()) & 0x3ffff) + o.ring_at + squad * o.squad_bytes;
+    return {{}, o.stages, start / 16 + ((u32)o.panel_bytes / 16 << 16), (u32)o.stage_bytes / 16};
+}
+
+DEVICE u32 await_operand(int ring, const ring_reader &r) {
+    await_filled(ring, r.at);
+    return r.first_operand + r.at.stage * r.stage_step;
+}
+
+/* A product's stages are released once the next one has started: a's by lane 0, and b's by lane 1. */
+DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sums, ring_reader &a, ring_reader &b) {
+    const int eights = p.width / 8u, full = p.slices, fewer = p.last_slices, reuse_step = p.reuse_bytes / 16u;
+    u64 *held = &the_books().spare;
     NO_UNROLL
-    for (int step = 0; step < steps; step++) {
-        u32 b = operand_at(args.operand[BOX_B], squad, at[BOX_B]);
-        await_filled(BOX_B, at[BOX_B]);
+    for (int step = 0; step < job.steps; step++, next_turn(b.at, b.stages)) {
+        int slices = step < job.full_steps ? full : fewer, left = job.reuses;
+        u32 columns = await_operand(BOX_B, b);
         NO_UNROLL
-        for (int left = reuses; left; left--, b += (u32)args.reuse_bytes / 16) {
-            await_filled(BOX_A, at[BOX_A]);
-            multiply_step(args, sums, operand_at(args.operand[BOX_A], squad, at[BOX_A]), b,
-                          step < full_steps ? args.slices : args.last_slices);
-            squad_wait(1);
-            release(BOX_A, held[BOX_A], held[BOX_A] >= 0), release(BOX_B, held[BOX_B], held[BOX_B] >= 0);
-            held[BOX_A] = at[BOX_A].stage, held[BOX_B] = left == 1 ? at[BOX_B].stage : -1;
-            next_turn(at[BOX_A], args.operand[BOX_A].stages);
-        }
-        next_turn(at[BOX_B], args.operand[BOX_B].stages);
+        do {
+            multiply(sums, await_operand(BOX_A, a), columns, slices, eights);
+            if (lane_id() < 2) gate_arrive(held);
+            held = !lane_id() ? &the_books().emptied[BOX_A][a.at.stage] : left == 1 ? &the_books().emptied[BOX_B][b.at.stage] : &the_books().spare;
+            next_turn(a.at, a.stages), columns += reuse_step;
+        } while (--left);
     }
     squad_wait(0);
     squad_settle(sums, BOX_WIDEST / 16);
-    release(BOX_A, held[BOX_A], steps), release(BOX_B, held[BOX_B], steps);
+    if (lane_id() < 2) gate_arrive(held);
 }
 
-DEVICE void work(const boxes_args &args, int squad) {
-    list_columns(args, squad);
+DEVICE void work(const box_product &p, int squad) {
+    list_columns(p, squad);
+    ring_reader a = reader_of(p.operand[BOX_A], squad), b = reader_of(p.operand[BOX_B], squad);
     follow_last_launch();
-    for (turn jobs = {}, at[2] = {};;) {
+    for (turn jobs = {};;) {
         box_job job = take_job(jobs);
         if (agreed(job.steps) < 0) return;
-        row_biases biases = load_biases(args, job, squad);
+        job.steps = agreed(job.steps), job.reuses = agreed(job.reuses), job.full_steps = agreed(job.full_steps);
+        row_biases biases = load_biases(p, job, squad);
         frag_sum sums[BOX_WIDEST / 16] = {};
         squad_settle(sums, BOX_WIDEST / 16);
-        multiply_job(args, job, squad, sums, at);
-        store_sums(args, job, squad, sums, biases);
+        multiply_job(p, job, sums, a, b);
+        store_sums(p, job, squad, sums, biases);
     }
 }
 
 KERNEL(boxes, boxes_args, BOX_THREADS, 1) {
-    if (thread_id() < 3 * BOX_MOST_STAGES) {
-        int ring = thread_id() / BOX_MOST_STAGES, stage = thread_id() % BOX_MOST_STAGES;
-        gate_open(&the_books().filled[ring][stage], 1);
-        gate_open(&the_books().emptied[ring][stage], WORKING_WAVES + (ring == JOB_RING ? 2 : 0));
-        squad_publish();
-    }
-    block_barrier();
-    if (args.admits) admit_next_launch();
-    int wave = agreed(wave_id());
-    if (wave < WORKING_WAVES) {
+    int wave = agreed(wave_id()), role = wave - WORKING_WAVES;
+    if (role == BOX_A || role == BOX_B) map_prefetch(args.map[role]);
+    open_books(args.product);
+    const box_product &p = the_books().product;
+    if (p.admits) admit_next_launch();
+    if (role < 0) {
         squad_grow(WORKER_REGISTERS);
-        work(args, wave / SQUAD_WAVES);
+        work(p, wave / SQUAD_WAVES);
     } else {
         squad_shrink(FEEDER_REGISTERS);
-        if (wave == WORKING_WAVES + BOX_A) feed(args, BOX_A);
-        else if (wave == WORKING_WAVES + BOX_B) feed(args, BOX_B);
-        else if (thread_id() == (WORKING_WAVES + JOB_RING) * WAVE) announce_jobs(args);
+        if (role < JOB_RING) feed(p.operand[role], args.map[role], role);
+        else if (role == JOB_RING) announce_jobs(p);
     }
 }

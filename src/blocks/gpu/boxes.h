@@ -15,6 +15,7 @@ typedef struct {
     double steps, slices;  /* of an average job, and of an average step */
     int width, reuses;     /* as in boxes_args and box_job */
     int stage_bytes[2];
+    int overrun; /* bytes that are read past a stage of b, to no purpose */
     int sum_bytes;         /* of one stored sum */
     int run_bytes;         /* as in boxes_args */
     double waste;          /* bytes of the output's sectors for each byte stored */
@@ -25,9 +26,8 @@ typedef struct {
 double boxes_seconds(const boxes_load *load, const kiln_device *device);
 
 typedef struct {
-    /* The caller fills these in. Of a divisor it gives the value, and it leaves out the rings, the fields and what the
-     * load says. */
-    boxes_args args;
+    /* The caller fills these in. Of a divisor it gives the value, of a digit only the counts of phases, columns, groups and splits, and it leaves out the rings, the fields and what the load says. */
+    box_product args;
     boxed_tensor tensors[2];
     bool transposed[2]; /* k counts the lines of a box, not the elements in a line */
     bool rows_inner;    /* the output's rows are neighbours, not its columns */

@@ -19,9 +19,9 @@ enum {
     BOX_THREADS = 384,
     BOX_LINE = 64,        /* elements on a box's innermost axis, and rows of a squad */
     BOX_WIDEST = 256,     /* columns of a squad */
-    BOX_MOST_STAGES = 16, /* of a ring */
+    BOX_MOST_STAGES = 8,  /* of a ring */
     BOX_PITCH = 72,       /* of the pieces in which results cross shared memory */
-    BOX_BOOK_BYTES = 6144 /* at the start of shared memory: see struct books */
+    BOX_BOOK_BYTES = 7168 /* at the start of shared memory: see struct books */
 };
 
 typedef struct {
@@ -34,7 +34,7 @@ typedef struct {
     i32 copies, copy_bytes;
     i32 ring_at, stages, stage_bytes;
     i32 squad_bytes; /* from one squad's part to the other's */
-    i32 panel_bytes;              /* transposed: from one BOX_LINE of rows or columns to the next */
+    i32 panel_bytes; /* if transposed: from one BOX_LINE of rows or columns to the next */
 } box_operand;
 
 /* Columns that are equal modulo `phases` are tiled together, and each such phase has a loop of its own. */
@@ -42,36 +42,45 @@ typedef struct {
     i32 start[2], steps;
 } box_phase;
 
+/* One digit of a mixed-radix number: number / below % count. */
 typedef struct {
-    divisor phases, tiles, extent;
-    divisor step;       /* how far the loop moves b */
-    i32 size;           /* columns, of all phases */
-    i32 first_phase;    /* in the table */
-    i32 coordinate[2];  /* of a and of b, that this axis moves */
-    i32 stride;         /* how far a column moves b */
-    i32 reach, limit;   /* a step is left out if b's coordinate is at most -reach, or at least limit */
-    i32 shift;          /* of this axis's field, in a word that holds a column's place in its tile */
-    i64 out_stride;     /* of a column */
-} box_axis;
+    divisor below, count;
+} box_digit;
 
 typedef struct {
-    tensor_map map[2];
+    box_digit phase, tile, column;
+    divisor step;      /* how far the loop moves b */
+    i32 size;          /* columns, of all phases */
+    i32 first_phase;   /* in the table */
+    i32 coordinate[2]; /* of a and of b, that this axis and no other moves */
+    i32 stride;        /* how far a column moves b */
+    i32 reach, limit;  /* a step is left out if b's coordinate is at most -reach, or at least limit */
+    i32 shift;         /* of this axis's field, in a word that holds a column's place in its tile */
+    i64 out_stride;    /* of a column */
+} box_axis;
+
+typedef struct __attribute__((aligned(16))) {
     box_operand operand[2];
 
     /* Jobs count through phases, tiles of rows, tiles of columns, groups and splits. */
-    divisor phases, phase_turn; /* the phases move on by one after this many tiles, as their work may differ */
-    divisor row_tiles, groups, splits;
+    box_digit row_tile, group, split;
+    divisor phase_turn; /* the phases move on by one after this many jobs, as their work may differ */
     i32 jobs, rows, tile_rows, width;
     i32 chunks, slices, last_slices; /* a step has `slices` of 16, but fewer in the last chunk */
     i32 reuse_bytes; /* if not 0, one box of b serves the whole loop of the last axis, read further on each time */
 
     i32 squad_rows, squad_columns; /* where the second squad's part of the tile starts */
-    i32 admits;
     i32 run_bytes;                 /* of the output, that are aligned neighbours */
     u32 guards;                    /* the top bit of each field */
     i64 row_stride, group_stride, split_stride, squad_stride, bias_stride;
     epilogue_args epilogue; /* the residual has the output's strides */
+    i32 admits;
 
     box_axis axis[BOX_AXES];
     box_phase phase[BOX_PHASES];
+} box_product;
+
+typedef struct {
+    tensor_map map[2];
+    box_product product;
 } boxes_args;

@@ -27,13 +27,33 @@ struct alignas(8) box_column {
 };
 
 struct books {
+    box_product product; /* a copy: each first touch of the kernel's arguments would wait for memory in turn */
     box_column columns[2][BOX_WIDEST];
     box_job jobs[JOB_STAGES];
     u64 filled[3][BOX_MOST_STAGES], emptied[3][BOX_MOST_STAGES];
+    u64 spare; /* takes arrivals that mean nothing */
 };
 static_assert(sizeof(books) <= BOX_BOOK_BYTES, "the books must fit before the rings");
 
 DEVICE books &the_books() { return *(books *)shared_memory(); }
+
+DEVICE void open_books(const box_product &product) {
+    books &b = the_books();
+    const bytes16 *from = (const bytes16 *)&product;
+    asm("" : "+l"(from)); /* so that it is read as global memory, all at once */
+    bytes16 part = from[MIN(thread_id(), (int)sizeof product / 16 - 1)];
+    if (wave_id() < BOX_MOST_STAGES && is_elected()) {
+        UNROLL
+        for (int ring = 0; ring < 3; ring++) {
+            gate_open(&b.filled[ring][wave_id()], 1);
+            gate_open(&b.emptied[ring][wave_id()], WORKING_WAVES + (ring == JOB_RING ? 2 : 0));
+        }
+        if (!wave_id()) gate_open(&b.spare, 1 << 16);
+        squad_publish();
+    }
+    if (thread_id() < sizeof product / 16) ((bytes16 *)&b.product)[thread_id()] = part;
+    block_barrier();
+}
 
 /* A place in a ring, and the parity of the lap. */
 struct turn {
@@ -47,88 +67,84 @@ DEVICE void next_turn(turn &t, int stages) {
 DEVICE void await_filled(int ring, turn t) { gate_wait(&the_books().filled[ring][t.stage], t.lap); }
 DEVICE void await_emptied(int ring, turn t) { gate_wait(&the_books().emptied[ring][t.stage], t.lap ^ 1); }
 
-/* One arrival for the wave. */
-DEVICE void release(int ring, int stage, bool wanted = true) {
-    if (wanted && !lane_id()) gate_arrive(&the_books().emptied[ring][stage]);
+/* The compiler knows the result to be the same in all lanes. */
+DEVICE int agreed(int value) { return wave_read(value, 0); }
+
+DEVICE int digit_of(int number, const box_digit &digit) {
+    number = quotient(number, digit.below);
+    return take_digit(number, digit.count);
 }
 
-DEVICE void move_corner(box_corner &corner, const box_corner &by, int times) {
-    UNROLL
-    for (int c = 0; c < BOX_RANK; c++) corner.at[c] += times * by.at[c];
-}
+/* ---- One wave works out the block's jobs, ahead of the others. Each lane has an axis, a loop and a coordinate. ---- */
 
-DEVICE void move_coordinate(box_corner &corner, int coordinate, int by) {
-    UNROLL
-    for (int c = 0; c < BOX_RANK; c++) corner.at[c] += c == coordinate ? by : 0;
-}
+/* Gives the length of the axis's loop. */
+DEVICE int place_on_axis(const box_product &p, box_job &job, int number, int a, u32 &last, i64 &out) {
+    const box_axis &axis = p.axis[a];
+    int phase = digit_of(number + quotient(number, p.phase_turn), axis.phase), phases = (int)axis.phase.count.value;
+    int extent = (int)axis.column.count.value, column = digit_of(number, axis.tile) * extent;
+    int present = quotient(axis.size - phase + phases - 1, axis.phase.count) - column;
+    last = (u32)(MIN(present, extent) - 1) << axis.shift;
+    out = (column * phases + phase) * axis.out_stride;
 
-DEVICE void place_on_axis(const boxes_args &args, box_job &job, int a, int phase, int tile) {
-    const box_axis &axis = args.axis[a];
-    const box_phase &loop = args.phase[axis.first_phase + phase];
-    int extent = (int)axis.extent.value, phases = (int)axis.phases.value, column = tile * extent;
-    int present = quotient(axis.size - phase + phases - 1, axis.phases) - column;
-    job.last += (u32)(MIN(present, extent) - 1) << axis.shift;
-    job.out += (column * phases + phase) * axis.out_stride;
-
-    int at = loop.start[BOX_B] + column * axis.stride, step = (int)axis.step.value;
+    const box_phase &loop = p.phase[axis.first_phase + phase];
+    int at = loop.start[BOX_B] + column * axis.stride, step = (int)axis.step.value, in_a = axis.coordinate[BOX_A];
     int skipped = quotient(MAX(step - axis.reach - at, 0), axis.step);
     int end = quotient(MAX(axis.limit - at + step - 1, 0), axis.step);
-    job.count[a] = MAX(MIN(end, loop.steps) - skipped, 0);
-    UNROLL
-    for (int i = BOX_A; i <= BOX_B; i++) {
-        move_coordinate(job.corner[i], axis.coordinate[i], i == BOX_A ? loop.start[BOX_A] : at);
-        move_corner(job.corner[i], args.operand[i].per_step[a], skipped);
-    }
+    job.corner[BOX_A].at[in_a] += loop.start[BOX_A] + skipped * p.operand[BOX_A].per_step[a].at[in_a];
+    job.corner[BOX_B].at[axis.coordinate[BOX_B]] += at + skipped * step;
+    return MAX(MIN(end, loop.steps) - skipped, 0);
 }
 
-/* Gives the job its share of the steps. */
-DEVICE void place_in_split(const boxes_args &args, box_job &job, int split) {
-    int in_chunk = job.count[0] * job.count[1] * job.count[2] * job.count[3], all = in_chunk * args.chunks;
-    int first = quotient(all * split, args.splits);
-    job.steps = quotient(all * (split + 1), args.splits) - first;
+/* Gives the job its split's share of the steps. `count` is the length of the lane's loop. */
+DEVICE void place_in_loops(const box_product &p, box_job &job, int split, int count) {
+    int reuses = p.reuse_bytes ? wave_read(count, BOX_AXES - 1) : 1, in_chunk = 1, below = 1;
+    if (p.reuse_bytes && lane_id() == BOX_AXES - 1) count = reuses > 0;
+    UNROLL
+    for (int l = 0; l < BOX_AXES; l++) {
+        in_chunk *= (int)wave_read(count, l);
+        if (l < lane_id()) below = in_chunk;
+    }
+    int all = in_chunk * p.chunks, first = quotient(all * split, p.split.count);
+    if (lane_id() >= BOX_LOOPS) return;
+    job.count[lane_id()] = count;
+    job.first[lane_id()] = first ? (u32)first / below % count : 0;
+    job.steps = quotient(all * (split + 1), p.split.count) - first;
     job.full_steps = all - in_chunk - first;
-    job.out += split * args.split_stride;
-    UNROLL
-    for (int l = 0; l < BOX_LOOPS; l++) {
-        job.first[l] = 0;
-        if (first && job.count[l] > 1) job.first[l] = (u32)first % job.count[l], first = (u32)first / job.count[l];
-    }
+    job.reuses = reuses;
 }
 
-DEVICE box_job job_of(const boxes_args &args, int number) {
-    box_job job = {};
-    int phases = take_digit(number, args.phases);
-    phases += quotient(number, args.phase_turn);
-    job.row = take_digit(number, args.row_tiles) * args.tile_rows;
-    job.last = args.guards;
+DEVICE void describe_job(const box_product &p, box_job &job, int number) {
+    int row = digit_of(number, p.row_tile) * p.tile_rows, group = digit_of(number, p.group);
+    int split = quotient(number, p.split.below), lane = lane_id(), count = p.chunks;
     UNROLL
-    for (int a = 0; a < BOX_AXES; a++)
-        place_on_axis(args, job, a, take_digit(phases, args.axis[a].phases), take_digit(number, args.axis[a].tiles));
-    job.group = take_digit(number, args.groups);
-    job.out += job.group * args.group_stride;
+    for (int i = BOX_A; i <= BOX_B; i++)
+        if (lane < BOX_RANK) job.corner[i].at[lane] = row * p.operand[i].per_row.at[lane] + group * p.operand[i].per_group.at[lane];
+    wave_barrier();
+    u32 last = 0;
+    i64 out = 0;
+    if (lane < BOX_AXES) count = place_on_axis(p, job, number, lane, last, out);
     UNROLL
-    for (int i = BOX_A; i <= BOX_B; i++) {
-        move_corner(job.corner[i], args.operand[i].per_row, job.row);
-        move_corner(job.corner[i], args.operand[i].per_group, job.group);
+    for (int mask = 1; mask < BOX_AXES; mask *= 2) {
+        last += wave_read_xor(last, mask);
+        out += (i64)wave_read_xor((u32)(out >> 32), mask) << 32 | wave_read_xor((u32)out, mask);
     }
-    job.count[BOX_CHUNKS] = args.chunks;
-    job.reuses = 1;
-    if (args.reuse_bytes) job.reuses = job.count[BOX_AXES - 1], job.count[BOX_AXES - 1] = job.reuses > 0;
-    place_in_split(args, job, number);
-    return job;
+    if (!lane) {
+        job.row = row, job.group = group, job.last = p.guards + last;
+        job.out = out + group * p.group_stride + split * p.split_stride;
+    }
+    place_in_loops(p, job, split, count);
 }
 
-/* One thread works out the block's jobs, ahead of the others. */
-DEVICE void announce_jobs(const boxes_args &args) {
+DEVICE void announce_jobs(const box_product &p) {
     turn t = {};
     NO_UNROLL
     for (int number = block_id();; number += block_count(), next_turn(t, JOB_STAGES)) {
-        box_job job = job_of(args, number);
-        if (number >= args.jobs) job.steps = -1;
         await_emptied(JOB_RING, t);
-        the_books().jobs[t.stage] = job;
-        gate_arrive(&the_books().filled[JOB_RING][t.stage]);
-        if (job.steps < 0) return;
+        if (number < p.jobs) describe_job(p, the_books().jobs[t.stage], number);
+        else the_books().jobs[t.stage].steps = -1;
+        wave_barrier();
+        if (!lane_id()) gate_arrive(&the_books().filled[JOB_RING][t.stage]);
+        if (number >= p.jobs) return;
     }
 }
 
@@ -137,7 +153,7 @@ DEVICE box_job take_job(turn &t) {
     await_filled(JOB_RING, t);
     box_job job = the_books().jobs[t.stage];
     wave_barrier();
-    release(JOB_RING, t.stage);
+    if (!lane_id()) gate_arrive(&the_books().emptied[JOB_RING][t.stage]);
     next_turn(t, JOB_STAGES);
     return job;
 }

@@ -14,15 +14,15 @@
 DEVICE int squad_thread() { return (u32)thread_id() % SQUAD_THREADS; }
 DEVICE int first_wave_row() { return squad_thread() / WAVE * 16; }
 
-DEVICE void list_columns(const boxes_args &args, int squad) {
+DEVICE void list_columns(const box_product &args, int squad) {
     for (int i = squad_thread(); i < BOX_WIDEST; i += SQUAD_THREADS) {
         box_column column = {};
-        int rest = i + squad * args.squad_columns;
+        int place = i + squad * args.squad_columns;
         UNROLL
         for (int a = 0; a < BOX_AXES; a++) {
             const box_axis &axis = args.axis[a];
-            int digit = a < BOX_AXES - 1 ? take_digit(rest, axis.extent) : i < args.width ? rest : 2 * BOX_WIDEST;
-            column.offset += digit * (u32)(axis.phases.value * axis.out_stride);
+            int digit = a < BOX_AXES - 1 ? digit_of(place, axis.column) : i < args.width ? quotient(place, axis.column.below) : 2 * BOX_WIDEST;
+            column.offset += digit * (u32)axis.phase.count.value * (u32)axis.out_stride;
             column.fields += digit << axis.shift;
         }
         the_books().columns[squad][i] = column;
@@ -34,8 +34,10 @@ struct piece {
     out_type *shared;
     const box_column *columns;
     i64 offset;
+    i64 row_stride;
     int rows; /* that the output has */
-    u32 last;
+    int run_bytes;
+    u32 last, guards;
 };
 
 /* Given plain stores, the compiler shares code among the lengths of run by cutting all of them into words. */
@@ -47,10 +49,10 @@ DEVICE void store_run_if(bool wanted, void *to, const u32 *words, int bytes) {
     else store_if(wanted, to, words[0], bytes);
 }
 
-template <int RUN, bool STORING> DEVICE void move_runs(const boxes_args &args, const piece &p, out_type *tensor) {
+template <int RUN, bool STORING> DEVICE void move_runs(const piece &p, out_type *tensor) {
     const int across = BOX_LINE / RUN, down = SQUAD_THREADS / across, bytes = RUN * out_type_bytes;
     int inner = squad_thread() % across * RUN, top = squad_thread() / across;
-    tensor += p.offset + (ROWS_INNER ? inner : top) * args.row_stride;
+    tensor += p.offset + (ROWS_INNER ? inner : top) * p.row_stride;
     NO_UNROLL
     for (int first = 0; first < BOX_LINE; first += 4 * down) {
         u32 words[4][4] = {};
@@ -60,8 +62,8 @@ template <int RUN, bool STORING> DEVICE void move_runs(const boxes_args &args, c
         for (int i = 0; i < 4; i++) {
             int on = first + i * down;
             box_column column = p.columns[ROWS_INNER ? top + on : inner];
-            wanted[i] = (ROWS_INNER ? inner : top + on) < p.rows && !(args.guards & ~(p.last - column.fields));
-            places[i] = tensor + column.offset + (ROWS_INNER ? 0 : on * args.row_stride);
+            wanted[i] = (ROWS_INNER ? inner : top + on) < p.rows && !(p.guards & ~(p.last - column.fields));
+            places[i] = tensor + column.offset + (ROWS_INNER ? 0 : on * p.row_stride);
             if (STORING) load_words(words[i], p.shared + (top + on) * BOX_PITCH + inner, bytes);
             else if (wanted[i]) load_words(words[i], places[i], bytes);
         }
@@ -73,11 +75,11 @@ template <int RUN, bool STORING> DEVICE void move_runs(const boxes_args &args, c
     }
 }
 
-template <bool STORING> DEVICE void move_piece(const boxes_args &args, const piece &p, const void *tensor) {
-    if (args.run_bytes == 16) move_runs<16 / out_type_bytes, STORING>(args, p, (out_type *)tensor);
-    else if (args.run_bytes == 8) move_runs<8 / out_type_bytes, STORING>(args, p, (out_type *)tensor);
-    else if (args.run_bytes == 4) move_runs<4 / out_type_bytes, STORING>(args, p, (out_type *)tensor);
-    else move_runs<1, STORING>(args, p, (out_type *)tensor);
+template <bool STORING> DEVICE void move_piece(const piece &p, const void *tensor) {
+    if (p.run_bytes == 16) move_runs<16 / out_type_bytes, STORING>(p, (out_type *)tensor);
+    else if (p.run_bytes == 8) move_runs<8 / out_type_bytes, STORING>(p, (out_type *)tensor);
+    else if (p.run_bytes == 4) move_runs<4 / out_type_bytes, STORING>(p, (out_type *)tensor);
+    else move_runs<1, STORING>(p, (out_type *)tensor);
 }
 
 DEVICE out_type *place_in_piece(const piece &p, int row, int col) {
@@ -104,10 +106,10 @@ DEVICE void write_piece(const piece &p, const float *values) {
 #endif
 }
 
-DEVICE void add_piece(const boxes_args &args, const piece &p, int squad, const void *tensor, float factor,
+DEVICE void add_piece(const piece &p, int squad, const void *tensor, float factor,
                       float *values) {
     squad_barrier(1 + squad);
-    move_piece<false>(args, p, tensor);
+    move_piece<false>(p, tensor);
     squad_barrier(1 + squad);
     UNROLL
     for (int i = 0; i < PIECE_SIZE; i++) values[i] += factor * to_f32(*place_of_value(p, i));
@@ -118,7 +120,7 @@ struct row_biases {
     float of[2];
 };
 
-DEVICE row_biases load_biases(const boxes_args &args, const box_job &job, int squad) {
+DEVICE row_biases load_biases(const box_product &args, const box_job &job, int squad) {
     row_biases biases = {};
     UNROLL
     for (int i = 0; i < (HAS_BIAS ? 2 : 0); i++) {
@@ -135,13 +137,13 @@ DEVICE float sum_scaled(float sum, float alpha, float bias) {
     return sum;
 }
 
-DEVICE void store_sums(const boxes_args &args, const box_job &job, int squad, const frag_sum *sums, row_biases biases) {
-    const epilogue_args &e = args.epilogue;
+DEVICE void store_sums(const box_product &args, const box_job &job, int squad, const frag_sum *sums, row_biases biases) {
+    const epilogue_args e = args.epilogue;
     int row = job.row + squad * args.squad_rows;
     piece p = {(out_type *)(shared_memory() + BOX_BOOK_BYTES) + squad * BOX_LINE * BOX_PITCH, the_books().columns[squad],
-               job.out + squad * args.squad_stride + row * args.row_stride, args.rows - row, job.last};
+               job.out + squad * args.squad_stride + row * args.row_stride, args.row_stride, args.rows - row, args.run_bytes, job.last, args.guards};
     NO_UNROLL
-    for (int first = 0; first < args.width; first += BOX_LINE, p.columns += BOX_LINE) {
+    for (int first = 0, width = args.width; first < width; first += BOX_LINE, p.columns += BOX_LINE) {
         float values[PIECE_SIZE];
         UNROLL
         for (int f = 0; f < BOX_WIDEST / 16; f += PIECE_FRAGS) { /* registers cannot be indexed by `first` */
@@ -150,13 +152,13 @@ DEVICE void store_sums(const boxes_args &args, const box_job &job, int squad, co
             for (int i = 0; i < PIECE_SIZE; i++)
                 values[i] = sum_scaled(sums[f + i / SUM_SIZE].v[i % SUM_SIZE], e.alpha, biases.of[i / 2 % 2]);
         }
-        if (e.beta != 0) add_piece(args, p, squad, e.out, e.beta, values);
-        if (HAS_RESIDUAL) add_piece(args, p, squad, e.residual, e.gamma, values);
+        if (e.beta != 0) add_piece(p, squad, e.out, e.beta, values);
+        if (HAS_RESIDUAL) add_piece(p, squad, e.residual, e.gamma, values);
         UNROLL
         for (int i = 0; i < PIECE_SIZE; i++) values[i] = function_value(FUNCTION, e.function, values[i]);
         squad_barrier(1 + squad);
         write_piece(p, values);
         squad_barrier(1 + squad);
-        move_piece<true>(args, p, e.out);
+        move_piece<true>(p, e.out);
     }
 }

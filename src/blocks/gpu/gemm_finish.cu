@@ -11,6 +11,7 @@ DEVICE void add_run(sum_type *run, const sum_type *from) {
 }
 
 KERNEL(gemm_finish, gemm_args, THREADS, 1) {
+    if (ADMITS) admit_next_launch();
     follow_last_launch();
     int lanes = (int)args.finish_lanes, across = THREADS / lanes, lane = thread_id() / across;
     index_t rest = (index_t)block_id() * across + thread_id() % across;

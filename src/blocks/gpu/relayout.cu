@@ -39,6 +39,7 @@ DEVICE void relayout_tile(const relayout_job &job, int block, int pixels, int ch
 }
 
 KERNEL(relayout, relayout_args, THREADS, 1) {
+    if (ADMITS) admit_next_launch();
     follow_last_launch();
     if (block_id() < (int)args.first_blocks) relayout_tile(args.job[0], block_id(), PIXELS_0, CHANNELS_0);
     else relayout_tile(args.job[1], block_id() - (int)args.first_blocks, PIXELS_1, CHANNELS_1);

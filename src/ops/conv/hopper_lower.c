@@ -109,6 +109,9 @@ bool tiling_load(const scene *s, const hopper_tiling *t, const sum_strides *out,
     load->slices = is_weights(s) ? pixels / (t->share == SHARE_STEPS ? 32.0 : 16.0) : (double)ceil_div(s->depth, 16) / (double)chunks;
     load->stage_bytes[BOX_A] = tiling_rows(t) / BOX_LINE * lines * BOX_LINE_BYTES;
     load->stage_bytes[BOX_B] = (int)round_up((i64)l.copies * l.copy_lines, 8) * BOX_LINE_BYTES;
+    /* Columns past the tile's end are read too, from whatever follows the stage. */
+    int spare = (t->share == SHARE_COLUMNS ? 2 : 1) * l.width - l.columns;
+    load->overrun = (is_weights(s) != s->pixels_inner ? spare / BOX_LINE * l.copy_lines : spare) * BOX_LINE_BYTES;
     weigh_stores(s, &l, out, load);
     return jobs < 1e9 && span < 2e9 && most_steps * (t->splits + 1) < 1e9 && load->stage_bytes[BOX_B] < 1 << 17 &&
            most_steps / t->splits * load->slices * 16 <= LONGEST_SUM;
@@ -166,7 +169,7 @@ static box_phase backward_phase(const conv_axis *a, i64 phase, i64 tap_step) {
 /* The loops of the two passes whose a is w: its channels, then its taps, then its filters. */
 static void lay_taps(const scene *s, const hopper_tiling *t, const layout *l, boxes_plan *plan) {
     const conv_problem *p = s->p;
-    boxes_args *args = &plan->args;
+    box_product *args = &plan->args;
     box_operand *w = &args->operand[BOX_A], *image = &args->operand[BOX_B];
     bool backward = plan->transposed[BOX_A] = p->pass == PASS_BACKWARD_DATA;
     lay_axis(&plan->tensors[BOX_A], 0, p->channels, 1, BOX_LINE, 1);
@@ -197,7 +200,7 @@ static void lay_taps(const scene *s, const hopper_tiling *t, const layout *l, bo
 
 /* The loops of backward weights. Each spatial axis is looped over beside its taps, and the batch as chunks. */
 static void lay_pixels(const scene *s, const hopper_tiling *t, const layout *l, boxes_plan *plan) {
-    boxes_args *args = &plan->args;
+    box_product *args = &plan->args;
     box_operand *y = &args->operand[BOX_A], *x = &args->operand[BOX_B];
     lay_image(s, t, l, CONV_Y, BOX_A, plan);
     for (int i = 0; i < BOX_AXES; i++) {
@@ -206,6 +209,7 @@ static void lay_pixels(const scene *s, const hopper_tiling *t, const layout *l, 
         box_axis *axis = &args->axis[i];
         y->per_step[loop].at[at] = t->extent[a], x->per_step[loop].at[at] = (i32)(t->extent[a] * c->stride);
         axis->first_phase = i;
+        axis->coordinate[BOX_A] = at;
         axis->coordinate[BOX_B] = a == CHANNEL ? coordinate_of(s, l, -1) : at;
         axis->step.value = x->per_step[loop].at[at], axis->stride = (i32)c->dilation;
         axis->limit = (i32)(a == CHANNEL ? s->depth : c->x);
@@ -222,9 +226,9 @@ static void lay_pixels(const scene *s, const hopper_tiling *t, const layout *l, 
 void tiling_lower(const scene *s, const hopper_tiling *t, const sum_strides *out, boxes_plan *plan) {
     layout l;
     layout_of(s, t, &l);
-    boxes_args *args = &plan->args;
+    box_product *args = &plan->args;
     for (int i = 0; i < BOX_AXES; i++)
-        args->axis[i] = (box_axis){.phases = {l.phases[i]}, .extent = {l.extent[i]}, .size = (i32)l.size[i], .out_stride = out->column[l.column[i]]};
+        args->axis[i] = (box_axis){.phase.count = {l.phases[i]}, .column.count = {l.extent[i]}, .size = (i32)l.size[i], .out_stride = out->column[l.column[i]]};
     lay_b(s, t, &l, plan);
     (is_weights(s) ? lay_pixels : lay_taps)(s, t, &l, plan);
 
@@ -235,7 +239,7 @@ void tiling_lower(const scene *s, const hopper_tiling *t, const sum_strides *out
     if (t->share == SHARE_COLUMNS) args->squad_columns = l.width;
     if (t->share == SHARE_STEPS) args->squad_stride = t->splits * out->part;
     args->rows = (i32)s->rows, args->tile_rows = tiling_rows(t);
-    args->groups.value = s->p->groups, args->splits.value = t->splits;
+    args->group.count.value = s->p->groups, args->split.count.value = t->splits;
     args->row_stride = out->row, args->group_stride = out->group, args->split_stride = out->part;
     args->bias_stride = s->p->bias_stride;
     plan->rows_inner = rows_are_inner(out);
