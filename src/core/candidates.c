@@ -11,6 +11,7 @@ struct proposals {
     const problem *problem;
     const char *choice;
     const solver *solver; /* the one being asked */
+    int tier;
     candidate_list list;
     int capacity;
     bool failed;
@@ -26,7 +27,7 @@ static bool matches(const char *choice, const candidate *c) {
 void offer(proposals *out, const void *config, size_t config_size, double seconds, size_t workspace, const char *format,
            ...) {
     /* Callers may bring a workspace at any address, so there is room to align it. */
-    candidate c = {.solver = out->solver,
+    candidate c = {.solver = out->solver, .tier = out->tier,
                    .choice = {.seconds = seconds, .workspace_bytes = workspace ? workspace + WORKSPACE_ALIGNMENT : 0}};
     assert(config_size <= sizeof c.config);
     if (config_size) memcpy(c.config, config, config_size);
@@ -50,6 +51,8 @@ void offer(proposals *out, const void *config, size_t config_size, double second
     }
     out->list.items[out->list.count++] = c;
 }
+
+void offer_in_tier(proposals *out, int tier) { out->tier = tier; }
 
 void decline(proposals *out, const char *reason) { text_printf(&out->reasons, "; %s: %s", out->solver->name, reason); }
 
@@ -87,7 +90,7 @@ static const solver reference = {.name = "reference", .propose = propose_as_is, 
 /* ---- Asking around ---- */
 
 static void ask(const solver *s, proposals *out) {
-    out->solver = s;
+    out->solver = s, out->tier = 0;
     s->propose(out->problem, out);
 }
 
@@ -144,6 +147,16 @@ static kiln_status ask_for_stand_ins(const problem *p, proposals *out) {
     return out->list.count ? KILN_OK : ask_all(p, out);
 }
 
+/* Estimates below that of the lowest tier's best are raised to just above it, in their order. */
+static void put_lowest_tier_first(candidate_list *list) {
+    const candidate *best = list->items;
+    for (const candidate *c = best; c < list->items + list->count; c++)
+        if (c->tier < best->tier || (c->tier == best->tier && c->choice.seconds < best->choice.seconds)) best = c;
+    for (candidate *c = list->items; c < list->items + list->count; c++)
+        if (c->tier > best->tier && c->choice.seconds <= best->choice.seconds)
+            c->choice.seconds = best->choice.seconds + c->choice.seconds / 1000;
+}
+
 kiln_status candidates_propose(const problem *p, const char *choice, candidate_list *list) {
     proposals out = {.problem = p, .choice = choice, .least_over_limit = UINT64_MAX};
     kiln_status status = ask_all(p, &out);
@@ -156,6 +169,7 @@ kiln_status candidates_propose(const problem *p, const char *choice, candidate_l
         return status;
     }
     *list = out.list;
+    put_lowest_tier_first(list);
     candidates_sort(list);
     return KILN_OK;
 }

@@ -8,6 +8,7 @@
 #include "blocks/gpu/boxes_job.cuh"
 #include "blocks/gpu/boxes_store.cuh"
 
+#define THREADS (NARROW ? 352 : 384) /* registers can only be moved among whole squads */
 #define FEEDER_REGISTERS 88
 #define WORKER_REGISTERS 208
 
@@ -65,9 +66,21 @@ DEVICE void feed(const box_operand o, const tensor_map &map, int side) {
 #else
 #define TYPES "f32.f16.f16"
 #endif
-#define SLICE(n)                                                                                                       \
-    "mov.b64 a, {%128, 0x40000040}; mov.b64 b, {%129, 0x40000040}; add.u32 %128, %128, %131; add.u32 %129, %129, %132;" \
-    "wgmma.mma_async.sync.aligned.m64n" #n "k16." TYPES " {" NAMES_##n "}, a, b, 1, 1, 1, %133, %134;"
+#if NARROW /* the numbers of the operands that follow the sums */
+#define WIDTHS NARROW_WIDTHS
+#define SUMS SUMS_64
+#define SLICE(n) SLICE_WITH(n, "%32", "%33", "%35", "%36", "%37, %38")
+#define EIGHTS "%34"
+#else
+#define WIDTHS EVERY_WIDTH
+#define SUMS SUMS_256
+#define SLICE(n) SLICE_WITH(n, "%128", "%129", "%131", "%132", "%133, %134")
+#define EIGHTS "%130"
+#endif
+#define SLICE_WITH(n, a, b, a_step, b_step, turns) \
+    "mov.b64 a, {" a ", 0x40000040}; add.u32 " a ", " a ", " a_step ";" \
+    "mov.b64 b, {" b ", 0x40000040}; add.u32 " b ", " b ", " b_step ";" \
+    "wgmma.mma_async.sync.aligned.m64n" #n "k16." TYPES " {" NAMES_##n "}, a, b, 1, 1, 1, " turns ";"
 #define BRANCH(n, slices) "width" #n ": wgmma.fence.sync.aligned;" slices "wgmma.commit_group.sync.aligned; bra.uni done;\n"
 #define ONE_SLICE(n) BRANCH(n, SLICE(n))
 #define FOUR_SLICES(n) BRANCH(n, SLICE(n) SLICE(n) SLICE(n) SLICE(n))
@@ -76,9 +89,9 @@ DEVICE void feed(const box_operand o, const tensor_map &map, int side) {
 
 /* Starts them as one group, and moves a and b past them. */
 #define MULTIPLY(SLICES, sums, a, b, eights)                                                                           \
-    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" EVERY_WIDTH(LABEL) "; brx.idx.uni %130, widths;"     \
-                 EVERY_WIDTH(SLICES) "done:}"                                                                          \
-                 : SUMS_256(sums), "+r"(a), "+r"(b)                                                                    \
+    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" WIDTHS(LABEL) "; brx.idx.uni " EIGHTS ", widths;"     \
+                 WIDTHS(SLICES) "done:}"                                                                          \
+                 : SUMS(sums), "+r"(a), "+r"(b)                                                                    \
                  : "r"(eights), "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16), "n"(A_TURNED), "n"(B_TURNED))
 
 /* Returns once all earlier products are done. */
@@ -125,7 +138,7 @@ DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sum
         } while (--left);
     }
     squad_wait(0);
-    squad_settle(sums, BOX_WIDEST / 16);
+    squad_settle(sums, WIDEST / 16);
     if (lane_id() < 2) gate_arrive(held);
 }
 
@@ -138,24 +151,24 @@ DEVICE void work(const box_product &p, int squad) {
         if (agreed(job.steps) < 0) return;
         job.steps = agreed(job.steps), job.reuses = agreed(job.reuses), job.full_steps = agreed(job.full_steps);
         row_biases biases = load_biases(p, job, squad);
-        frag_sum sums[BOX_WIDEST / 16] = {};
-        squad_settle(sums, BOX_WIDEST / 16);
+        frag_sum sums[WIDEST / 16] = {};
+        squad_settle(sums, WIDEST / 16);
         multiply_job(p, job, sums, a, b);
         store_sums(p, job, squad, sums, biases);
     }
 }
 
-KERNEL(boxes, boxes_args, BOX_THREADS, 1) {
+KERNEL(boxes, boxes_args, THREADS, NARROW ? 2 : 1) {
     int wave = agreed(wave_id()), role = wave - WORKING_WAVES;
     if (role == BOX_A || role == BOX_B) map_prefetch(args.map[role]);
     open_books(args.product);
     const box_product &p = the_books().product;
     if (p.admits) admit_next_launch();
     if (role < 0) {
-        squad_grow(WORKER_REGISTERS);
+        if (!NARROW) squad_grow(WORKER_REGISTERS);
         work(p, wave / SQUAD_WAVES);
     } else {
-        squad_shrink(FEEDER_REGISTERS);
+        if (!NARROW) squad_shrink(FEEDER_REGISTERS);
         if (role < JOB_RING) feed(p.operand[role], args.map[role], role);
         else if (role == JOB_RING) announce_jobs(p);
     }

@@ -22,6 +22,9 @@ typedef struct {
     double bytes;          /* that cross the memory bus */
 } boxes_load;
 
+#include <stdlib.h>
+static inline bool boxes_are_narrow(const boxes_load *load) { return load->width <= BOX_LINE && load->jobs <= 264 && load->stage_bytes[0] + load->stage_bytes[1] <= 33000 && !getenv("WIDE"); }
+
 /* INFINITY if the rings do not fit. */
 double boxes_seconds(const boxes_load *load, const kiln_device *device);
 

@@ -16,7 +16,6 @@ enum { BOX_A, BOX_B };
 enum { BOX_AXES = 4, BOX_LOOPS = 5, BOX_CHUNKS = 4 /* the last loop */, BOX_RANK = 5, BOX_PHASES = 40 };
 
 enum {
-    BOX_THREADS = 384,
     BOX_LINE = 64,        /* elements on a box's innermost axis, and rows of a squad */
     BOX_WIDEST = 256,     /* columns of a squad */
     BOX_MOST_STAGES = 8,  /* of a ring */

@@ -4,6 +4,7 @@
 #include "blocks/gpu/boxes_args.h"
 #include "blocks/gpu/hopper_copy.cuh"
 
+#define WIDEST (NARROW ? BOX_LINE : BOX_WIDEST)
 #define WORKING_WAVES 8
 #define JOB_STAGES 4
 

@@ -15,7 +15,7 @@ DEVICE int squad_thread() { return (u32)thread_id() % SQUAD_THREADS; }
 DEVICE int first_wave_row() { return squad_thread() / WAVE * 16; }
 
 DEVICE void list_columns(const box_product &args, int squad) {
-    for (int i = squad_thread(); i < BOX_WIDEST; i += SQUAD_THREADS) {
+    for (int i = squad_thread(); i < WIDEST; i += SQUAD_THREADS) {
         box_column column = {};
         int place = i + squad * args.squad_columns;
         UNROLL
@@ -143,10 +143,10 @@ DEVICE void store_sums(const box_product &args, const box_job &job, int squad, c
     piece p = {(out_type *)(shared_memory() + BOX_BOOK_BYTES) + squad * BOX_LINE * BOX_PITCH, the_books().columns[squad],
                job.out + squad * args.squad_stride + row * args.row_stride, args.row_stride, args.rows - row, args.run_bytes, job.last, args.guards};
     NO_UNROLL
-    for (int first = 0, width = args.width; first < width; first += BOX_LINE, p.columns += BOX_LINE) {
+    for (int first = 0, width = args.width; first < (NARROW ? 1 : width); first += BOX_LINE, p.columns += BOX_LINE) {
         float values[PIECE_SIZE];
         UNROLL
-        for (int f = 0; f < BOX_WIDEST / 16; f += PIECE_FRAGS) { /* registers cannot be indexed by `first` */
+        for (int f = 0; f < WIDEST / 16; f += PIECE_FRAGS) { /* registers cannot be indexed by `first` */
             if (first != 16 * f) continue;
             UNROLL
             for (int i = 0; i < PIECE_SIZE; i++)

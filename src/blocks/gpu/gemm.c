@@ -36,13 +36,13 @@ static void prefix_output(kernel_prefix *prefix, const gemm *g, bool partial, in
 kiln_status gemm_build_finish(gemm_plan *plan, const gemm *g, i64 splits, kiln_device *device) {
     describe_views(plan, g);
     gemm_args *args = &plan->args;
-    int run = (int)min_of(g->access[GEMM_OUT].run, PARTIAL_RUN);
+    int run = g->access[GEMM_OUT].run < PARTIAL_RUN ? 1 : PARTIAL_RUN;
     i64 columns = gemm_size(g, GEMM_N) / run, runs = columns * gemm_size(g, GEMM_M) * gemm_size(g, GEMM_G), lanes = 1;
     while (lanes < MOST_FINISH_LANES && 4 * lanes < splits && runs * lanes < 1024 * (i64)device->units) lanes *= 2;
     args->splits = splits;
     args->partial_pitch = gemm_partial_pitch(g);
     args->partial_size = partial_size(g);
-    args->finish_lanes = lanes;
+    args->finish_run = run, args->finish_lanes = lanes;
     args->finish_columns = divisor_of(columns);
     args->finish_rows = divisor_of(gemm_size(g, GEMM_M));
     args->finish_turn = divisor_of(gemm_finish_turn(g));
@@ -52,7 +52,7 @@ kiln_status gemm_build_finish(gemm_plan *plan, const gemm *g, i64 splits, kiln_d
                                         .early = true};
 
     kernel_prefix prefix = {0};
-    prefix_output(&prefix, g, false, run);
+    prefix_output(&prefix, g, false, PARTIAL_RUN);
     prefix_type(&prefix, "sum_type", g->type == KILN_I8 ? KILN_I32 : KILN_F32);
     prefix_const(&prefix, "THREADS", FINISH_THREADS);
     prefix_const(&prefix, "ADMITS", getenv("ADMITS") && atoi(getenv("ADMITS")) & 4);

@@ -28,6 +28,7 @@ typedef struct {
     gemm_view view[GEMM_VIEWS]; /* a bias moves along n by n's lowest digit or not at all, and likewise along m */
     bool own_memory[2];         /* a or b is in the workspace, and so aligned whatever the flags say */
     bool reused[2];             /* successive steps read much the same memory of a or b */
+    bool grows_in_k;            /* larger inputs lengthen k, not m or n */
     bool portable_only;         /* its kernel does not go through gemm_run */
     bool wide;                  /* indices need 64 bits; gemm_settle sets it if the views say so */
 
@@ -59,6 +60,7 @@ typedef struct {
     int resident;     /* blocks that fit on a unit */
     bool long_sum;    /* see gemm.cuh */
     bool partial;     /* sums pass through the workspace and a second kernel */
+    bool is_usual;    /* one of the few that between them serve all sizes */
     i64 splits;       /* of k, among blocks */
     size_t workspace; /* aligned to WORKSPACE_ALIGNMENT */
     double seconds;

@@ -47,7 +47,7 @@ typedef struct {
     /* With splits, sums go to partial[split][g][m][n] instead, and gemm_finish.cu adds them up. */
     void *partial;
     i64 splits, partial_pitch, partial_size; /* a row's length, and one split's */
-    i64 finish_lanes;                        /* threads that share one sum */
+    i64 finish_run, finish_lanes;            /* sums of a thread, and threads that share them */
     divisor finish_columns, finish_rows;     /* runs in a row, and rows in a group */
     divisor finish_turn;                     /* if above 1, n is counted with its digit 0 as the slowest */
 

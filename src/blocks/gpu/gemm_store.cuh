@@ -63,7 +63,7 @@ DEVICE void store_band_run(const gemm_args &args, const gemm_job &job, const out
     sum_type *partial = (sum_type *)args.partial + job.split * args.partial_size +
                         job.group * args.axis[GEMM_M].size * args.partial_pitch;
     if (PARTIAL) store_words(partial + (m * args.partial_pitch + n), (const u32 *)run, 4 * OUT_RUN);
-    else store_run(args, column, m, run, no_beta);
+    else store_run(args, column, m, run, OUT_RUN, no_beta);
 #endif
 }
 

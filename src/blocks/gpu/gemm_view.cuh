@@ -63,10 +63,9 @@ DEVICE out_column out_column_at(const gemm_args &args, const digits &group, inde
             moved(group_origin(bias, group), bias.along[GEMM_N], d)};
 }
 
-/* Finishes the OUT_RUN sums that start at row m of a column. `no_beta` is a constant, for a caller that knows. */
+/* Finishes the `count` sums that start at row m of a column. `no_beta` is a constant too, for a caller that knows. */
 template <typename sum>
-DEVICE void store_run(const gemm_args &args, const out_column &column, index_t m, const sum *sums,
-                      bool no_beta = false) {
+DEVICE void store_run(const gemm_args &args, const out_column &column, index_t m, const sum *sums, int count, bool no_beta = false) {
     digits d = digits_of(args.axis[GEMM_M], M_DIGITS, m);
     const gemm_view &out = args.view[GEMM_OUT], &bias = args.view[GEMM_BIAS];
     place row = moved(place(), out.along[GEMM_M], d);
@@ -78,5 +77,5 @@ DEVICE void store_run(const gemm_args &args, const out_column &column, index_t m
                          moved(column.bias, bias.along[GEMM_M], d).offset, (index_t)bias.along[GEMM_N].stride[lowest]};
     epilogue_args e = args.epilogue;
     if (no_beta) e.beta = 0;
-    epilogue_store(e, at, sums, OUT_RUN);
+    epilogue_store(e, at, sums, count);
 }

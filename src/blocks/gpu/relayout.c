@@ -38,7 +38,7 @@ double relayout_seconds(const problem *p, const kiln_tensor *t, i64 groups) {
 
 /* Gives its number of blocks. */
 static i64 describe_job(relayout_job *job, const kiln_tensor *t, i64 groups, int pixels, int channels) {
-    job->pixels = t->shape[0];
+    job->pixels = t->shape[0], job->pixel_run = pixels;
     for (u32 i = 0; i < 3; i++) {
         bool present = i + 2 < t->rank;
         job->size[i] = divisor_of(present ? t->shape[t->rank - 1 - i] : 1);
@@ -59,15 +59,14 @@ static i64 describe_job(relayout_job *job, const kiln_tensor *t, i64 groups, int
 
 kiln_status relayout_build(relayout_plan *plan, const problem *p, const kiln_tensor *const tensors[2],
                            const i64 groups[2]) {
-    static const char *const names[2][2] = {{"PIXELS_0", "CHANNELS_0"}, {"PIXELS_1", "CHANNELS_1"}};
+    static const char *const names[2] = {"CHANNELS_0", "CHANNELS_1"};
     if (!tensors[0] && !tensors[1]) return KILN_OK;
     kernel_prefix prefix = {0};
     i64 blocks[2] = {0}, reach = 0;
     for (int i = 0; i < 2; i++) {
         const kiln_tensor *t = tensors[i];
         int pixels = t ? pixel_run(p, t, groups[i]) : 1, channels = t ? channel_run(t, groups[i]) : 1;
-        prefix_const(&prefix, names[i][0], pixels);
-        prefix_const(&prefix, names[i][1], channels);
+        prefix_const(&prefix, names[i], t ? channels : 16 / type_bytes(tensors[!i]->type));
         if (!t) continue;
         blocks[i] = describe_job(&plan->args.job[i], t, groups[i], pixels, channels);
         reach = max_of(reach, max_of(tensor_span(t), plan->args.job[i].pixels * plan->args.job[i].runs * channels));

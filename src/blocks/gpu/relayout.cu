@@ -1,5 +1,5 @@
 /* A tensor with any strides to dense channels-last, each group's channels padded with zeros.
- * Tile:  a thread loads a run of PIXELS neighbours from each of CHANNELS channels, and stores a run of channels for
+ * Tile:  a thread loads a run of neighbouring pixels from each of CHANNELS channels, and stores a run of channels for
  *        each pixel. Neighbouring threads cover both directions, so that loads and stores alike use whole sectors.
  * Why:   the transposition stays in registers. One launch takes two tensors, as a launch costs more than small
  *        weights. */
@@ -38,9 +38,19 @@ DEVICE void relayout_tile(const relayout_job &job, int block, int pixels, int ch
     }
 }
 
+/* The length of a run follows from the image's size, which must not make for more kernels. */
+DEVICE void relayout_block(const relayout_job &job, int block, int channels) {
+    UNROLL
+    for (int pixels = 1; pixels <= MIN(8, 16 / elem_bytes); pixels *= 2)
+        if (pixels == (int)job.pixel_run) relayout_tile(job, block, pixels, channels);
+}
+
 KERNEL(relayout, relayout_args, THREADS, 1) {
     if (ADMITS) admit_next_launch();
     follow_last_launch();
-    if (block_id() < (int)args.first_blocks) relayout_tile(args.job[0], block_id(), PIXELS_0, CHANNELS_0);
-    else relayout_tile(args.job[1], block_id() - (int)args.first_blocks, PIXELS_1, CHANNELS_1);
+    bool second = block_id() >= (int)args.first_blocks;
+    int block = block_id() - (second ? (int)args.first_blocks : 0);
+    if (CHANNELS_0 == CHANNELS_1) relayout_block(args.job[second], block, CHANNELS_0);
+    else if (second) relayout_block(args.job[1], block, CHANNELS_1);
+    else relayout_block(args.job[0], block, CHANNELS_0);
 }

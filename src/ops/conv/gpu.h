@@ -15,3 +15,6 @@ static inline epilogue_args conv_epilogue_args(const conv_problem *p, const call
     e.alpha = c->alpha, e.beta = c->beta, e.gamma = c->gamma;
     return e;
 }
+
+/* Whether conv.hopper is the first choice for the layer, whatever its sizes. */
+bool conv_hopper_takes(const conv_problem *p);

@@ -17,12 +17,14 @@ typedef struct {
     phases_args phases; /* all but its product */
 } state;
 
-static void propose_staging(const conv_problem *p, int staging, const conv_product *product, proposals *out) {
+/* `usual` says that the staging is the one that estimating keeps to. */
+static void propose_staging(const conv_problem *p, int staging, bool usual, const conv_product *product, proposals *out) {
     staging_cost copying = staging_cost_of(p, staging);
     gemm_tiling tilings[GEMM_MOST_TILINGS];
     int count = gemm_tilings(&product->gemm, p->base.device, problem_bytes(&p->base), tilings);
     for (const gemm_tiling *t = tilings; t < tilings + count; t++) {
         char words[64];
+        offer_in_tier(out, 2 * conv_hopper_takes(p) + !(usual && t->is_usual));
         gemm_describe(&product->gemm, t, words, sizeof words);
         offer(out, &(config){*t, staging}, sizeof(config), t->seconds + copying.seconds, copying.workspace + t->workspace, "%s%s",
               words, copying.words);
@@ -33,18 +35,25 @@ static int run_of(const conv_product *product, int input) {
     return product->gemm.access[input ^ product->gemm.swapped].run;
 }
 
+/* An input is usually staged unless it has runs that do not depend on the image's size, or the widest. */
+static int usual_staging(const conv_problem *p, const conv_product *direct) {
+    int staging = 0, widest = 16 / type_bytes(p->type);
+    for (int i = GEMM_A; i <= GEMM_B; i++) staging |= (run_of(direct, i) < widest) << i;
+    return staging && p->output == CONV_W && p->x.channel != 1 ? 3 : staging;
+}
+
 static void propose(const problem *base, proposals *out) {
     const conv_problem *p = as_conv(base);
     conv_product direct, product;
     conv_product_of(p, 0, &direct);
-    propose_staging(p, 0, &direct, out);
-    if (!base->flops || !conv_x_pixels(p)) return;
-    for (int staging = 1; staging < 4; staging++) {
+    int usual = base->flops && conv_x_pixels(p) ? usual_staging(p, &direct) : -1;
+    propose_staging(p, 0, usual <= 0, &direct, out);
+    for (int staging = 1; staging < 4 && usual > 0; staging++) {
         conv_product_of(p, staging, &product);
         /* Each copy must lengthen its operand's runs, and its padding must not shorten the other's. */
         bool gains = true;
         for (int i = GEMM_A; i <= GEMM_B; i++) gains &= run_of(&product, i) >= run_of(&direct, i) + (staging >> i & 1);
-        if (gains) propose_staging(p, staging, &product, out);
+        if (gains || staging == usual) propose_staging(p, staging, staging == usual, &product, out);
     }
 }
 

@@ -169,5 +169,8 @@ void conv_product_of(const conv_problem *p, int staging, conv_product *product) 
     bool weights = p->pass == PASS_BACKWARD_WEIGHTS;
     i64 pixel_bytes = g->size[weights ? GEMM_N : GEMM_K][INNER] * type_bytes(p->type);
     g->reused[weights ? GEMM_B : GEMM_A] = conv_taps(p) > 1 && pixel_bytes < LINE_BYTES;
+    g->grows_in_k = weights;
     gemm_settle(g, &p->base);
+    /* Runs of pixels follow from the image's size, and each length would make for another kernel. */
+    if (!weights && g->swapped && g->access[GEMM_OUT].run < widest_access(&p->base, p->output_type)) g->access[GEMM_OUT].run = 1;
 }

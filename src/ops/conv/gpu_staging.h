@@ -12,7 +12,7 @@ kiln_tensor staged_tensor(const conv_problem *p, int staging, int index);
 typedef struct {
     size_t workspace;
     double seconds;
-    char words[16]; /* " stage=x,w" */
+    char words[24]; /* " stage=x,w" */
 } staging_cost;
 
 staging_cost staging_cost_of(const conv_problem *p, int staging);

@@ -2,23 +2,29 @@
 #include "ops/conv/hopper.h"
 
 #include "ops/conv/gpu.h"
+#include "ops/conv/gpu_fold.h"
 #include "ops/conv/gpu_product.h"
 #include "ops/conv/gpu_staging.h"
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_KEPT = 64, FEWEST_STEPS = 2 };
+enum { MOST_KEPT = 64, FEWEST_STEPS = 2, FEWEST_ROWS = 24 };
 
 typedef struct {
     hopper_tiling tiling;
     int staging;
+    bool partial;
+    size_t partial_bytes;
 } config;
 
 typedef struct {
     staging_plan staging;
+    fold_plan fold;
+    size_t folds_at; /* in the workspace, after the partial sums and what is staged */
+    int parts;       /* 0 if the sums go straight to the output */
     boxes_plan product;
-    gemm_plan finish; /* if there are partial sums */
+    gemm_plan finish;
 } state;
 
 /* The partial sums as gemm_finish.cu reads them, or none if `part` is 0. */
@@ -43,6 +49,7 @@ typedef struct {
     scene scene;
     gemm finish;
     sum_strides out[2];
+    bool always_partial;
     double bytes;
     int kept;
     struct entry {
@@ -54,7 +61,7 @@ typedef struct {
 static bool enter(contest *c, const hopper_tiling *t, boxes_load *load) {
     const scene *s = &c->scene;
     const kiln_device *device = s->p->base.device;
-    bool partial = tiling_parts(t) > 1;
+    bool partial = tiling_parts(t) > 1 || c->always_partial;
     if ((partial && !c->out[1].part) || !tiling_load(s, t, &c->out[partial], load)) return false;
     load->bytes = c->bytes;
     double inside = 1, rounds = (double)ceil_div(load->jobs, device->units);
@@ -111,13 +118,20 @@ static void enter_weights(contest *c, int taps) {
     }
 }
 
-static void offer_entry(const contest *c, const struct entry *e, const staging_cost *copying, proposals *out) {
+static void offer_entry(const contest *c, const struct entry *e, bool is_partial, const staging_cost *copying, proposals *out) {
     const hopper_tiling *t = &e->tiling;
     static const char *const shares[] = {"rows", "columns", "steps"};
+    if (getenv("FEATURES")) {
+        boxes_load l; tiling_load(&c->scene, t, &c->out[is_partial], &l);
+        double inside = 1; for (int a = 0; a < BATCH; a++) inside *= share_inside(&c->scene, a, t->extent[a]);
+        boxes_plan b = {0}; tiling_lower(&c->scene, t, &c->out[is_partial], &b);
+        printf("F\t%dx%dx%dx%d,%d,%d,%d,%d\t%ld %f %f %d %d %d %d %d %d %f %f %f %d %d %f %f %d %d\n", t->extent[3], t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits,
+           l.jobs, l.steps, l.slices, l.width, l.reuses, l.stage_bytes[0], l.stage_bytes[1], l.sum_bytes, l.run_bytes, l.waste, c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, copying->seconds * 1e6, is_partial * 4.0 * c->out[1].part * tiling_parts(t), b.rows_inner, boxes_are_narrow(&l));
+    }
     char channels[32] = "";
     if (t->channels) snprintf(channels, sizeof channels, " channels=%d", t->channels);
-    size_t partial = tiling_parts(t) > 1 ? gemm_partial_bytes(&c->finish, tiling_parts(t)) : 0;
-    offer(out, &(config){*t, c->scene.staging}, sizeof(config), e->seconds + copying->seconds, partial + copying->workspace,
+    size_t partial = is_partial ? gemm_partial_bytes(&c->finish, tiling_parts(t)) : 0;
+    offer(out, &(config){*t, c->scene.staging, is_partial, partial}, sizeof(config), e->seconds + copying->seconds, partial + copying->workspace,
           "box=%dx%dx%dx%d taps=%d%s share=%s split=%d%s", t->extent[3], t->extent[2], t->extent[1], t->extent[0], t->taps, channels,
           shares[t->share], t->splits, copying->words);
 }
@@ -131,13 +145,22 @@ static const char *why_not(const conv_problem *p) {
     return NULL;
 }
 
+bool conv_hopper_takes(const conv_problem *p) {
+    bool backward = p->pass == PASS_BACKWARD_DATA;
+    return !why_not(p) && (backward ? p->channels : p->filters) >= FEWEST_ROWS;
+}
+
 static void propose(const problem *base, proposals *out) {
     const conv_problem *p = as_conv(base);
     if (why_not(p)) return decline(out, why_not(p));
-    contest c = {.kept = getenv("KEPT") ? atoi(getenv("KEPT")) : 3, .bytes = problem_bytes(base)};
+    if (!conv_hopper_takes(p)) offer_in_tier(out, 1);
+    fold_plan fold;
+    conv_problem folded;
+    bool folds = fold_of(p, &fold, &folded);
+    contest c = {.always_partial = folds && p->output == CONV_W, .kept = getenv("KEPT") ? atoi(getenv("KEPT")) : 3, .bytes = problem_bytes(base)};
     int staging = 0;
-    while (staging < 4 && !scene_of(p, staging, &c.scene)) staging++;
-    if (staging == 4) return decline(out, "the copy engine cannot read its inputs");
+    while (staging < 4 && !scene_of(folds ? &folded : p, staging, &c.scene)) staging++;
+    if (staging == 4 || (folds && staging > c.always_partial)) return decline(out, "the copy engine cannot read its inputs");
     c.out[0] = output_strides(&c.scene), c.out[1] = partial_strides(&c.scene, &c.finish);
     for (int i = 0; i < c.kept; i++) c.best[0][i].seconds = c.best[1][i].seconds = INFINITY;
 
@@ -148,26 +171,33 @@ static void propose(const problem *base, proposals *out) {
     if (taps > 1 && taps <= BOX_LONGEST) enter_all(&c, (int)taps);
 
     staging_cost copying = staging_cost_of(p, staging);
+    if (folds) copying.seconds += fold.seconds, copying.workspace += fold.bytes[0] + fold.bytes[1], strcat(copying.words, " fold");
     for (int i = 0; i < 2 * c.kept; i++)
-        if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(&c, &c.best[i % 2][i / 2], &copying, out);
+        if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(&c, &c.best[i % 2][i / 2], i % 2, &copying, out);
 }
 
 static kiln_status build(kiln_plan *plan) {
     const conv_problem *p = as_conv(plan->problem);
     const config *chosen = (const config *)plan->candidate.config;
     state *s = plan->state;
+    conv_problem folded;
+    bool folds = fold_of(p, &s->fold, &folded);
+    if (folds) TRY(fold_build(&s->fold, p));
+    s->folds_at = chosen->partial_bytes + staging_cost_of(p, chosen->staging).workspace;
+    TRY(staging_build(plan, chosen->staging, chosen->partial_bytes));
+
     scene seen;
-    scene_of(p, chosen->staging, &seen);
+    scene_of(folds ? &folded : p, chosen->staging, &seen);
     gemm finish;
-    int parts = tiling_parts(&chosen->tiling);
-    sum_strides out = parts > 1 ? partial_strides(&seen, &finish) : output_strides(&seen);
-    TRY(staging_build(plan, chosen->staging, parts > 1 ? gemm_partial_bytes(&finish, parts) : 0));
-    if (parts > 1) TRY(gemm_build_finish(&s->finish, &finish, parts, p->base.device));
+    s->parts = chosen->partial ? tiling_parts(&chosen->tiling) : 0;
+    sum_strides out = s->parts ? partial_strides(&seen, &finish) : output_strides(&seen);
+    if (s->parts && !s->fold.unfold) TRY(gemm_build_finish(&s->finish, &finish, s->parts, p->base.device));
 
     boxes_load load;
     tiling_load(&seen, &chosen->tiling, &out, &load);
     tiling_lower(&seen, &chosen->tiling, &out, &s->product);
-    epilogue_form epilogue = parts > 1 ? (epilogue_form){.out_type = KILN_F32} : conv_epilogue_form(p);
+    s->product.args.admits = !chosen->staging && !folds;
+    epilogue_form epilogue = s->parts ? (epilogue_form){.out_type = KILN_F32} : conv_epilogue_form(p);
     return boxes_build(&s->product, &load, p->type, &epilogue, p->base.device);
 }
 
@@ -176,10 +206,11 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     const state *s = plan->state;
     void *read[2];
     TRY(staging_run(plan, c, read));
+    if (s->fold.fold) TRY(fold_run(&s->fold, c->workspace + s->folds_at, read, c->stream));
     int a = p->output != CONV_W;
     epilogue_args epilogue = conv_epilogue_args(p, c), to_workspace = {.out = c->workspace, .alpha = 1};
-    TRY(boxes_launch(&s->product, read[a], read[!a], s->finish.finish ? to_workspace : epilogue, c->stream));
-    if (!s->finish.finish) return KILN_OK;
+    TRY(boxes_launch(&s->product, read[a], read[!a], s->parts ? to_workspace : epilogue, c->stream));
+    if (s->fold.unfold) return unfold_run(&s->fold, c->workspace, s->parts, epilogue, c->stream);
     gemm_args args;
     gemm_bind(&s->finish, &args, NULL, NULL, epilogue, c->workspace);
     return gemm_launch(&s->finish, &args, c->stream);

@@ -75,7 +75,7 @@ static bool rows_are_inner(const sum_strides *out) { return out->row == 1; }
 static void weigh_stores(const scene *s, const layout *l, const sum_strides *out, boxes_load *load) {
     bool growing = !rows_are_inner(out);
     i64 together = growing ? 1 : min_of(s->rows, BOX_LINE), whole = growing ? 1 : s->rows;
-    i64 strides = out->group | out->part | (growing ? out->row : 0) | 16 / out->bytes;
+    i64 strides = out->group | out->part | (growing ? out->row : 0) | 128;
     for (int i = 0; i < BOX_AXES; i++) {
         i64 stride = out->column[l->column[i]];
         if (l->size[i] == 1 && l->extent[i] == 1) continue;
@@ -86,8 +86,9 @@ static void weigh_stores(const scene *s, const layout *l, const sum_strides *out
     }
     strides |= together | whole | (!out->part && s->p->base.flags & KILN_UNALIGNED);
     load->sum_bytes = out->bytes;
-    load->run_bytes = (int)(strides & -strides) * out->bytes;
-    load->waste = 1 + (double)(SECTOR_BYTES - min_of(2 * (i64)load->run_bytes, SECTOR_BYTES)) / (double)(together * out->bytes);
+    i64 line_bytes = (strides & -strides) * out->bytes;
+    load->run_bytes = (int)min_of(line_bytes, 16);
+    load->waste = 1 + (double)(line_bytes < 128 ? line_bytes < SECTOR_BYTES ? 96 : 32 : 0) / (double)(together * out->bytes);
 }
 
 bool tiling_load(const scene *s, const hopper_tiling *t, const sum_strides *out, boxes_load *load) {
