@@ -27,7 +27,8 @@ static bool matches(const char *choice, const candidate *c) {
 void offer(proposals *out, const void *config, size_t config_size, double seconds, size_t workspace, const char *format,
            ...) {
     /* Callers may bring a workspace at any address, so there is room to align it. */
-    candidate c = {.solver = out->solver, .tier = out->tier,
+    candidate c = {.solver = out->solver,
+                   .tier = out->tier,
                    .choice = {.seconds = seconds, .workspace_bytes = workspace ? workspace + WORKSPACE_ALIGNMENT : 0}};
     assert(config_size <= sizeof c.config);
     if (config_size) memcpy(c.config, config, config_size);

@@ -95,8 +95,8 @@ typedef struct proposals proposals;
  * One whose workspace is over the limit is dropped. */
 void offer(proposals *out, const void *config, size_t config_size, double seconds, size_t workspace, const char *format,
            ...) PRINTF_LIKE(6);
-/* Gives a tier to what the solver offers next; it starts at 0. Estimating picks from the lowest tier on offer, so that a
- * layer keeps to a few kernels whatever its sizes, and measuring tries the others too. */
+/* Gives a tier to what the solver offers next; it starts at 0. Estimating picks from the lowest tier on offer, so that
+ * a layer keeps to a few kernels whatever its sizes, and measuring tries the others too. */
 void offer_in_tier(proposals *out, int tier);
 /* Says why the solver has nothing to offer. The reason is a string literal. */
 void decline(proposals *out, const char *reason);

@@ -262,8 +262,8 @@ static kiln_status cuda_map_tensor(kiln_device *device, const kiln_tensor *t, co
 
 static kiln_status cuda_map_boxes(kiln_device *device, const boxed_tensor *t, const void *data, void *map) {
     TRY(enter(device));
-    return leave(CUDA(cuTensorMapEncodeTiled, map, MAP_16_BITS, COUNT(t->size), data, t->size, t->stride + 1, t->box, t->step, 0, MAP_SWIZZLE_128,
-                      MAP_PREFETCH_128, 0));
+    return leave(CUDA(cuTensorMapEncodeTiled, map, MAP_16_BITS, COUNT(t->size), data, t->size, t->stride + 1, t->box,
+                      t->step, 0, MAP_SWIZZLE_128, MAP_PREFETCH_128, 0));
 }
 
 const backend cuda_backend = {.name = "cuda",
@@ -281,4 +281,5 @@ const backend cuda_backend = {.name = "cuda",
                               .unload = cuda_unload,
                               .launch = cuda_launch,
                               .count_resident = cuda_count_resident,
-                              .map_tensor = cuda_map_tensor, .map_boxes = cuda_map_boxes};
+                              .map_tensor = cuda_map_tensor,
+                              .map_boxes = cuda_map_boxes};

@@ -15,7 +15,8 @@ static int shared_bytes(const boxes_load *load, const kiln_device *device) {
 
 /* Shares out the memory so that both rings reach about as many products ahead. False if either has no two stages. */
 static bool size_rings(const boxes_load *load, const kiln_device *device, int stages[2]) {
-    int room = shared_bytes(load, device) - first_ring_at(load) - load->overrun, a = load->stage_bytes[BOX_A], b = load->stage_bytes[BOX_B];
+    int room = shared_bytes(load, device) - first_ring_at(load) - load->overrun, a = load->stage_bytes[BOX_A],
+        b = load->stage_bytes[BOX_B];
     stages[BOX_B] = (int)min_of(max_of((room + a * (load->reuses - 1)) / (b + a * load->reuses), 2), BOX_MOST_STAGES);
     stages[BOX_A] = (int)min_of((room - stages[BOX_B] * b) / a, BOX_MOST_STAGES);
     return stages[BOX_A] >= 2;
@@ -28,11 +29,17 @@ double boxes_seconds(const boxes_load *load, const kiln_device *device) {
     double multiplying = load->slices * fmax(load->width, 32 + load->width / 2.0) * 1.15;
     double fetched = load->stage_bytes[BOX_A] + (double)load->stage_bytes[BOX_B] / load->reuses;
     double ahead = fmin(stages[BOX_A] - 1, (stages[BOX_B] - 1) * load->reuses);
-    double waiting = fmax(fetched / 48, fmax(1500 / ahead, 340 + 100.0 / load->reuses + (load->slices > 3.5 ? 130 * fmod(round(load->slices), 4) : 130 * load->slices)));
+    double waiting =
+        fmax(fetched / 48,
+             fmax(1500 / ahead, 340 + 100.0 / load->reuses +
+                                    (load->slices > 3.5 ? 130 * fmod(round(load->slices), 4) : 130 * load->slices)));
     double product = fmax(multiplying, waiting) + 0.15 * fmin(multiplying, waiting);
-    double store = (double)round_up(load->width, BOX_LINE) * load->sum_bytes * (2.0 * load->waste + 16.0 / load->run_bytes) * (load->waste > 1 ? 1.5 : 1);
+    double store = (double)round_up(load->width, BOX_LINE) * load->sum_bytes *
+                   (2.0 * load->waste + 16.0 / load->run_bytes) * (load->waste > 1 ? 1.5 : 1);
     double each = (double)ceil_div(load->jobs, device->units);
-    double busy = ((boxes_are_narrow(load) ? 2500 : 5000) + each * (load->steps * load->reuses * product + store + 300)) / unit_cycles_per_second(device);
+    double busy =
+        ((boxes_are_narrow(load) ? 2500 : 5000) + each * (load->steps * load->reuses * product + store + 300)) /
+        unit_cycles_per_second(device);
     double moving = load->bytes / device->gpu.memory_rate;
     return LAUNCH_SECONDS / 2 + fmax(busy, moving) + 0.2 * fmin(busy, moving);
 }
@@ -45,7 +52,8 @@ static void add_digit(box_digit *digit, i64 count, i64 *below) {
 
 static void count_jobs(box_product *p) {
     i64 jobs = 1, columns = 1;
-    for (box_axis *axis = p->axis; axis < p->axis + BOX_AXES; axis++) add_digit(&axis->phase, axis->phase.count.value, &jobs);
+    for (box_axis *axis = p->axis; axis < p->axis + BOX_AXES; axis++)
+        add_digit(&axis->phase, axis->phase.count.value, &jobs);
     add_digit(&p->row_tile, ceil_div(p->rows, p->tile_rows), &jobs);
     for (int a = 0, shift = 0; a < BOX_AXES; a++) {
         box_axis *axis = &p->axis[a];
@@ -68,7 +76,8 @@ kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, cons
     box_product *args = &plan->args;
     count_jobs(args);
     args->width = load->width, args->run_bytes = load->run_bytes;
-    args->admits = getenv("ADMITS") && atoi(getenv("ADMITS")) & (load->sum_bytes == 2 ? 1 : 8) && (args->admits || atoi(getenv("ADMITS")) & 16);
+    args->admits = getenv("ADMITS") && atoi(getenv("ADMITS")) & (load->sum_bytes == 2 ? 1 : 8) &&
+                   (args->admits || atoi(getenv("ADMITS")) & 16);
 
     int stages[2], at = first_ring_at(load);
     size_rings(load, device, stages);
@@ -78,18 +87,25 @@ kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, cons
         at += o->stages * o->stage_bytes;
     }
 
+    args->lead = (i32)min_of(stages[BOX_A] - 1, getenv("LEAD") ? atoi(getenv("LEAD")) : 0);
+
     /* Each block should meet every phase as often. */
-    i64 phases = args->row_tile.below.value, blocks = min_of(load->jobs, (i64)device->units * (boxes_are_narrow(load) ? 2 : 1));
+    i64 phases = args->row_tile.below.value,
+        blocks = min_of(load->jobs, (i64)device->units * (boxes_are_narrow(load) ? 2 : 1));
     bool turns = plan->uneven_phases && 8 * (blocks % phases) <= blocks / 2;
     if (turns) blocks -= blocks % phases;
     args->phase_turn = divisor_of(turns ? blocks : INT32_MAX);
-    plan->shape = (launch_shape){.blocks = blocks, .threads = boxes_are_narrow(load) ? 352 : 384, .shared_bytes = at + load->overrun, .early = true};
+    plan->shape = (launch_shape){.blocks = blocks,
+                                 .threads = boxes_are_narrow(load) ? 352 : 384,
+                                 .shared_bytes = at + load->overrun,
+                                 .early = true};
 
     kernel_prefix prefix = {0};
     epilogue_prefix(&prefix, epilogue);
     prefix_type(&prefix, "elem", type);
-    PREFIX_CONSTS(&prefix, {"NARROW", boxes_are_narrow(load)}, {"IS_BF16", type == KILN_BF16}, {"A_TURNED", plan->transposed[BOX_A]},
-                  {"B_TURNED", plan->transposed[BOX_B]}, {"ROWS_INNER", plan->rows_inner});
+    PREFIX_CONSTS(&prefix, {"NARROW", boxes_are_narrow(load)}, {"IS_BF16", type == KILN_BF16},
+                  {"A_TURNED", plan->transposed[BOX_A]}, {"B_TURNED", plan->transposed[BOX_B]},
+                  {"ROWS_INNER", plan->rows_inner});
     return kernel_get(device, "blocks/gpu/boxes.cu", "boxes", &prefix, &plan->kernel);
 }
 

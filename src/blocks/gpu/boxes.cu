@@ -9,6 +9,7 @@
 #include "blocks/gpu/boxes_store.cuh"
 
 #define THREADS (NARROW ? 352 : 384) /* registers can only be moved among whole squads */
+#define LEAD_BARRIER 3 /* after each squad's own */
 #define FEEDER_REGISTERS 88
 #define WORKER_REGISTERS 208
 
@@ -77,11 +78,12 @@ DEVICE void feed(const box_operand o, const tensor_map &map, int side) {
 #define SLICE(n) SLICE_WITH(n, "%128", "%129", "%131", "%132", "%133, %134")
 #define EIGHTS "%130"
 #endif
-#define SLICE_WITH(n, a, b, a_step, b_step, turns) \
-    "mov.b64 a, {" a ", 0x40000040}; add.u32 " a ", " a ", " a_step ";" \
-    "mov.b64 b, {" b ", 0x40000040}; add.u32 " b ", " b ", " b_step ";" \
+#define SLICE_WITH(n, a, b, a_step, b_step, turns)                                                                     \
+    "mov.b64 a, {" a ", 0x40000040}; add.u32 " a ", " a ", " a_step ";"                                                \
+    "mov.b64 b, {" b ", 0x40000040}; add.u32 " b ", " b ", " b_step ";"                                                \
     "wgmma.mma_async.sync.aligned.m64n" #n "k16." TYPES " {" NAMES_##n "}, a, b, 1, 1, 1, " turns ";"
-#define BRANCH(n, slices) "width" #n ": wgmma.fence.sync.aligned;" slices "wgmma.commit_group.sync.aligned; bra.uni done;\n"
+#define BRANCH(n, slices)                                                                                              \
+    "width" #n ": wgmma.fence.sync.aligned;" slices "wgmma.commit_group.sync.aligned; bra.uni done;\n"
 #define ONE_SLICE(n) BRANCH(n, SLICE(n))
 #define FOUR_SLICES(n) BRANCH(n, SLICE(n) SLICE(n) SLICE(n) SLICE(n))
 #define LABEL(n) ", width" #n
@@ -89,10 +91,11 @@ DEVICE void feed(const box_operand o, const tensor_map &map, int side) {
 
 /* Starts them as one group, and moves a and b past them. */
 #define MULTIPLY(SLICES, sums, a, b, eights)                                                                           \
-    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" WIDTHS(LABEL) "; brx.idx.uni " EIGHTS ", widths;"     \
-                 WIDTHS(SLICES) "done:}"                                                                          \
-                 : SUMS(sums), "+r"(a), "+r"(b)                                                                    \
-                 : "r"(eights), "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16), "n"(A_TURNED), "n"(B_TURNED))
+    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" WIDTHS(LABEL) "; brx.idx.uni " EIGHTS                \
+                                                                                ", widths;" WIDTHS(SLICES) "done:}"    \
+                 : SUMS(sums), "+r"(a), "+r"(b)                                                                        \
+                 : "r"(eights), "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16), "n"(A_TURNED),       \
+                   "n"(B_TURNED))
 
 /* Returns once all earlier products are done. */
 DEVICE void multiply(frag_sum *sums, u32 a, u32 b, int slices, int eights) {
@@ -122,7 +125,7 @@ DEVICE u32 await_operand(int ring, const ring_reader &r) {
 }
 
 /* A product's stages are released once the next one has started: a's by lane 0, and b's by lane 1. */
-DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sums, ring_reader &a, ring_reader &b) {
+DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sums, ring_reader &a, ring_reader &b, int lead) {
     const int eights = p.width / 8u, full = p.slices, fewer = p.last_slices, reuse_step = p.reuse_bytes / 16u;
     u64 *held = &the_books().spare;
     NO_UNROLL
@@ -132,8 +135,11 @@ DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sum
         NO_UNROLL
         do {
             multiply(sums, await_operand(BOX_A, a), columns, slices, eights);
+            if (!NARROW && !--lead) squad_pass(LEAD_BARRIER);
             if (lane_id() < 2) gate_arrive(held);
-            held = !lane_id() ? &the_books().emptied[BOX_A][a.at.stage] : left == 1 ? &the_books().emptied[BOX_B][b.at.stage] : &the_books().spare;
+            held = !lane_id()  ? &the_books().emptied[BOX_A][a.at.stage]
+                   : left == 1 ? &the_books().emptied[BOX_B][b.at.stage]
+                               : &the_books().spare;
             next_turn(a.at, a.stages), columns += reuse_step;
         } while (--left);
     }
@@ -146,14 +152,17 @@ DEVICE void work(const box_product &p, int squad) {
     list_columns(p, squad);
     ring_reader a = reader_of(p.operand[BOX_A], squad), b = reader_of(p.operand[BOX_B], squad);
     follow_last_launch();
-    for (turn jobs = {};;) {
+    int lead = NARROW ? 0 : p.lead;
+    for (turn jobs = {};; lead = 0) {
         box_job job = take_job(jobs);
         if (agreed(job.steps) < 0) return;
         job.steps = agreed(job.steps), job.reuses = agreed(job.reuses), job.full_steps = agreed(job.full_steps);
         row_biases biases = load_biases(p, job, squad);
         frag_sum sums[WIDEST / 16] = {};
         squad_settle(sums, WIDEST / 16);
-        multiply_job(p, job, sums, a, b);
+        lead = MIN(lead, job.reuses * MIN(job.steps, b.stages - 1));
+        if (squad && lead) squad_await(LEAD_BARRIER);
+        multiply_job(p, job, sums, a, b, squad ? 0 : lead);
         store_sums(p, job, squad, sums, biases);
     }
 }

@@ -12,24 +12,28 @@ enum { BOX_LONGEST = 256, BOX_LONGEST_STRIDE = 8 }; /* the copy engine's limits 
 /* What a product asks of the GPU. It is cheap to work out, so that many can be compared. */
 typedef struct {
     i64 jobs;
-    double steps, slices;  /* of an average job, and of an average step */
-    int width, reuses;     /* as in boxes_args and box_job */
+    double steps, slices; /* of an average job, and of an average step */
+    int width, reuses;    /* as in boxes_args and box_job */
     int stage_bytes[2];
-    int overrun; /* bytes that are read past a stage of b, to no purpose */
-    int sum_bytes;         /* of one stored sum */
-    int run_bytes;         /* as in boxes_args */
-    double waste;          /* bytes of the output's sectors for each byte stored */
-    double bytes;          /* that cross the memory bus */
+    int overrun;   /* bytes that are read past a stage of b, to no purpose */
+    int sum_bytes; /* of one stored sum */
+    int run_bytes; /* as in boxes_args */
+    double waste;  /* bytes of the output's sectors for each byte stored */
+    double bytes;  /* that cross the memory bus */
 } boxes_load;
 
 #include <stdlib.h>
-static inline bool boxes_are_narrow(const boxes_load *load) { return load->width <= BOX_LINE && load->jobs <= 264 && load->stage_bytes[0] + load->stage_bytes[1] <= 33000 && !getenv("WIDE"); }
+static inline bool boxes_are_narrow(const boxes_load *load) {
+    return load->width <= BOX_LINE && load->jobs <= 264 && load->stage_bytes[0] + load->stage_bytes[1] <= 33000 &&
+           !getenv("WIDE");
+}
 
 /* INFINITY if the rings do not fit. */
 double boxes_seconds(const boxes_load *load, const kiln_device *device);
 
 typedef struct {
-    /* The caller fills these in. Of a divisor it gives the value, of a digit only the counts of phases, columns, groups and splits, and it leaves out the rings, the fields and what the load says. */
+    /* The caller fills these in. Of a divisor it gives the value, of a digit only the counts of phases, columns, groups
+     * and splits, and it leaves out the rings, the fields and what the load says. */
     box_product args;
     boxed_tensor tensors[2];
     bool transposed[2]; /* k counts the lines of a box, not the elements in a line */

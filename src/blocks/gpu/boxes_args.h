@@ -73,6 +73,7 @@ typedef struct __attribute__((aligned(16))) {
     u32 guards;                    /* the top bit of each field */
     i64 row_stride, group_stride, split_stride, squad_stride, bias_stride;
     epilogue_args epilogue; /* the residual has the output's strides */
+    i32 lead; /* products by which the first squad starts ahead, so that one can multiply while the other stores */
     i32 admits;
 
     box_axis axis[BOX_AXES];

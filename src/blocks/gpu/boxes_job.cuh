@@ -11,7 +11,7 @@
 enum { JOB_RING = 2 }; /* after BOX_A and BOX_B */
 
 struct box_job {
-    i64 out;        /* the offset of its first column, in row 0 of the group */
+    i64 out; /* the offset of its first column, in row 0 of the group */
     int row, group;
     u32 last;       /* the last column on each axis that the output has, as fields with their guards set */
     int steps;      /* negative after the last job */
@@ -76,7 +76,8 @@ DEVICE int digit_of(int number, const box_digit &digit) {
     return take_digit(number, digit.count);
 }
 
-/* ---- One wave works out the block's jobs, ahead of the others. Each lane has an axis, a loop and a coordinate. ---- */
+/* ---- One wave works out the block's jobs, ahead of the others. Each lane has an axis, a loop and a coordinate. ----
+ */
 
 /* Gives the length of the axis's loop. */
 DEVICE int place_on_axis(const box_product &p, box_job &job, int number, int a, u32 &last, i64 &out) {
@@ -119,7 +120,8 @@ DEVICE void describe_job(const box_product &p, box_job &job, int number) {
     int split = quotient(number, p.split.below), lane = lane_id(), count = p.chunks;
     UNROLL
     for (int i = BOX_A; i <= BOX_B; i++)
-        if (lane < BOX_RANK) job.corner[i].at[lane] = row * p.operand[i].per_row.at[lane] + group * p.operand[i].per_group.at[lane];
+        if (lane < BOX_RANK)
+            job.corner[i].at[lane] = row * p.operand[i].per_row.at[lane] + group * p.operand[i].per_group.at[lane];
     wave_barrier();
     u32 last = 0;
     i64 out = 0;

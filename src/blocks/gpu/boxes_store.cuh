@@ -21,7 +21,9 @@ DEVICE void list_columns(const box_product &args, int squad) {
         UNROLL
         for (int a = 0; a < BOX_AXES; a++) {
             const box_axis &axis = args.axis[a];
-            int digit = a < BOX_AXES - 1 ? digit_of(place, axis.column) : i < args.width ? quotient(place, axis.column.below) : 2 * BOX_WIDEST;
+            int digit = a < BOX_AXES - 1 ? digit_of(place, axis.column)
+                        : i < args.width ? quotient(place, axis.column.below)
+                                         : 2 * BOX_WIDEST;
             column.offset += digit * (u32)axis.phase.count.value * (u32)axis.out_stride;
             column.fields += digit << axis.shift;
         }
@@ -42,8 +44,9 @@ struct piece {
 
 /* Given plain stores, the compiler shares code among the lengths of run by cutting all of them into words. */
 DEVICE void store_run_if(bool wanted, void *to, const u32 *words, int bytes) {
-#define STORE_RUN(form) \
-    asm volatile(ONLY_IF("%1", "st.global." form)::"l"(to), "r"((int)wanted), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]))
+#define STORE_RUN(form)                                                                                                \
+    asm volatile(ONLY_IF("%1", "st.global." form)::"l"(to), "r"((int)wanted), "r"(words[0]), "r"(words[1]),            \
+                 "r"(words[2]), "r"(words[3]))
     if (bytes == 16) STORE_RUN("v4.u32 [%0], {%2, %3, %4, %5}");
     else if (bytes == 8) STORE_RUN("v2.u32 [%0], {%2, %3}");
     else store_if(wanted, to, words[0], bytes);
@@ -106,8 +109,7 @@ DEVICE void write_piece(const piece &p, const float *values) {
 #endif
 }
 
-DEVICE void add_piece(const piece &p, int squad, const void *tensor, float factor,
-                      float *values) {
+DEVICE void add_piece(const piece &p, int squad, const void *tensor, float factor, float *values) {
     squad_barrier(1 + squad);
     move_piece<false>(p, tensor);
     squad_barrier(1 + squad);
@@ -137,11 +139,18 @@ DEVICE float sum_scaled(float sum, float alpha, float bias) {
     return sum;
 }
 
-DEVICE void store_sums(const box_product &args, const box_job &job, int squad, const frag_sum *sums, row_biases biases) {
+DEVICE void store_sums(const box_product &args, const box_job &job, int squad, const frag_sum *sums,
+                       row_biases biases) {
     const epilogue_args e = args.epilogue;
     int row = job.row + squad * args.squad_rows;
-    piece p = {(out_type *)(shared_memory() + BOX_BOOK_BYTES) + squad * BOX_LINE * BOX_PITCH, the_books().columns[squad],
-               job.out + squad * args.squad_stride + row * args.row_stride, args.row_stride, args.rows - row, args.run_bytes, job.last, args.guards};
+    piece p = {(out_type *)(shared_memory() + BOX_BOOK_BYTES) + squad * BOX_LINE * BOX_PITCH,
+               the_books().columns[squad],
+               job.out + squad * args.squad_stride + row * args.row_stride,
+               args.row_stride,
+               args.rows - row,
+               args.run_bytes,
+               job.last,
+               args.guards};
     NO_UNROLL
     for (int first = 0, width = args.width; first < (NARROW ? 1 : width); first += BOX_LINE, p.columns += BOX_LINE) {
         float values[PIECE_SIZE];

@@ -31,7 +31,8 @@ DEVICE void finish(const gemm_args &args, int count) {
         for (int other = 1; other < (lane ? 0 : lanes); other++)
             add_run(run, shared + (thread_id() + other * across) * count, count);
     }
-    if (wanted && !lane) store_run(args, out_column_at(args, digits_of(args.axis[GEMM_G], G_DIGITS, rest), n), m, run, count);
+    if (wanted && !lane)
+        store_run(args, out_column_at(args, digits_of(args.axis[GEMM_G], G_DIGITS, rest), n), m, run, count);
 }
 
 KERNEL(gemm_finish, gemm_args, THREADS, 1) {

@@ -171,7 +171,8 @@ static int add_tile(const gemm *g, const kiln_device *device, double bytes, gemm
 }
 
 static bool has_tile(const gemm_tiling *t, int longer, int shorter, int k_bytes) {
-    return max_of(t->tile.m, t->tile.n) == longer && min_of(t->tile.m, t->tile.n) == shorter && t->tile.k_bytes == k_bytes && !t->tile.hopper;
+    return max_of(t->tile.m, t->tile.n) == longer && min_of(t->tile.m, t->tile.n) == shorter &&
+           t->tile.k_bytes == k_bytes && !t->tile.hopper;
 }
 
 /* The largest tile of middling depth that suits the product, split just if it grows in k, and one small tile. */

@@ -65,7 +65,8 @@ DEVICE out_column out_column_at(const gemm_args &args, const digits &group, inde
 
 /* Finishes the `count` sums that start at row m of a column. `no_beta` is a constant too, for a caller that knows. */
 template <typename sum>
-DEVICE void store_run(const gemm_args &args, const out_column &column, index_t m, const sum *sums, int count, bool no_beta = false) {
+DEVICE void store_run(const gemm_args &args, const out_column &column, index_t m, const sum *sums, int count,
+                      bool no_beta = false) {
     digits d = digits_of(args.axis[GEMM_M], M_DIGITS, m);
     const gemm_view &out = args.view[GEMM_OUT], &bias = args.view[GEMM_BIAS];
     place row = moved(place(), out.along[GEMM_M], d);

@@ -69,9 +69,11 @@ DEVICE bool is_elected() {
 
 /* The reverse of load_matrices. */
 DEVICE void store_matrices(void *row, const u32 *r, bool transposed) {
-#define STMATRIX(mode) \
-    asm volatile("stmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)), \
-                 "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory")
+#define STMATRIX(mode)                                                                                                 \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" mode                                                                  \
+                 ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),                                     \
+                 "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])                                                            \
+                 : "memory")
     if (transposed) STMATRIX(".trans");
     else STMATRIX("");
 }

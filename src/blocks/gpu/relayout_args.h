@@ -7,7 +7,7 @@ typedef struct {
     const void *from;
     void *to;
     i64 pixels;                     /* over the whole batch */
-    i64 pixel_run; /* neighbours that are loaded at once */
+    i64 pixel_run;                  /* neighbours that are loaded at once */
     divisor size[3];                /* of the spatial axes, innermost first */
     i64 stride[4];                  /* of those, and of the batch */
     i64 channels, channel_stride;   /* in one group */

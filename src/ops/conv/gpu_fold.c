@@ -40,7 +40,8 @@ static i64 describe_job(const conv_problem *q, int which, fold_job *job) {
         i64 count = ceil_div(c->taps, c->stride) + (which == IMAGE ? c->y - 1 : 0), places = min_of(c->stride, c->taps);
         /* What lies past the last tap must not reach the zeros that round the filter up. */
         i64 size = which == IMAGE ? min_of(c->x, (c->y - 1) * c->stride + c->taps - c->pad) : c->taps;
-        job->axis[a] = (fold_axis){divisor_of(count), divisor_of(places), c->stride, which == IMAGE ? -c->pad : 0, size, t->spatial[2 - a]};
+        job->axis[a] = (fold_axis){divisor_of(count), divisor_of(places), c->stride, which == IMAGE ? -c->pad : 0, size,
+                                   t->spatial[2 - a]};
         cell *= places, cells *= count;
     }
     i64 runs = ceil_div(cell, RUN), near = runs % 2 ? runs : 2;
@@ -55,7 +56,9 @@ static i64 describe_job(const conv_problem *q, int which, fold_job *job) {
 static kiln_tensor copy_of(const fold_job *job, u32 type, i64 width) {
     const fold_axis *a = job->axis;
     i64 cell = job->cell.value, line = a[0].cells.value * cell, plane = a[1].cells.value * line;
-    return (kiln_tensor){type, 5, {job->images, line - (width - 1) * cell, a[2].cells.value, a[1].cells.value, width},
+    return (kiln_tensor){type,
+                         5,
+                         {job->images, line - (width - 1) * cell, a[2].cells.value, a[1].cells.value, width},
                          {a[2].cells.value * plane, 1, plane, line, cell}};
 }
 
@@ -74,8 +77,10 @@ bool fold_of(const conv_problem *p, fold_plan *plan, conv_problem *q) {
         plan->shape.blocks += ceil_div(elements / RUN * images / FOLD_IMAGES, FOLD_THREADS);
         if (i == IMAGE) plan->args.first_blocks = plan->shape.blocks;
     }
-    for (int i = CONV_X; i <= CONV_Y; i++) plan->wide |= tensor_span(&p->base.operands[i].tensor) > NARROW_INDEX_LIMIT / 2;
-    plan->seconds = LAUNCH_SECONDS + 2.5 * (double)(plan->bytes[IMAGE] + plan->bytes[WEIGHTS]) / p->base.device->gpu.memory_rate;
+    for (int i = CONV_X; i <= CONV_Y; i++)
+        plan->wide |= tensor_span(&p->base.operands[i].tensor) > NARROW_INDEX_LIMIT / 2;
+    plan->seconds =
+        LAUNCH_SECONDS + 2.5 * (double)(plan->bytes[IMAGE] + plan->bytes[WEIGHTS]) / p->base.device->gpu.memory_rate;
 
     const kiln_tensor *x = &q->base.operands[CONV_X].tensor, *w = &q->base.operands[CONV_W].tensor;
     q->base.operands[CONV_X].tensor = copy_of(&jobs[IMAGE], p->type, q->axis[2].y);
@@ -109,6 +114,7 @@ kiln_status unfold_run(const fold_plan *plan, const void *sums, i64 parts, epilo
     args.w.from = sums;
     args.part_size = args.w.images * args.w.cell.value;
     for (int a = 0; a < 3; a++) args.part_size *= args.w.axis[a].cells.value;
-    launch_shape shape = {ceil_div(args.part_size * UNFOLD_LANES, FOLD_THREADS), FOLD_THREADS, 4 * FOLD_THREADS, .early = true};
+    launch_shape shape = {ceil_div(args.part_size * UNFOLD_LANES, FOLD_THREADS), FOLD_THREADS, 4 * FOLD_THREADS,
+                          .early = true};
     return kernel_launch(plan->unfold, shape, &args, stream);
 }

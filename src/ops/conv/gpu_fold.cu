@@ -27,7 +27,8 @@ DEVICE void fold_run(const fold_job &job, index_t rest) {
         u32 words[4];
         UNROLL
         for (int w = 0; w < 4; w++) words[w] = halves[i][2 * w] | halves[i][2 * w + 1] << 16;
-        if (first + i < (index_t)job.images) store_words((u16 *)job.to + ((first + i) * image_size + at + 8 * run), words, 16);
+        if (first + i < (index_t)job.images)
+            store_words((u16 *)job.to + ((first + i) * image_size + at + 8 * run), words, 16);
     }
 }
 

@@ -10,8 +10,8 @@
 #include "ops/conv/gpu_fold_args.h"
 
 typedef struct {
-    fold_args args;     /* of the image, and of w */
-    size_t bytes[2];    /* of their copies in the workspace */
+    fold_args args;  /* of the image, and of w */
+    size_t bytes[2]; /* of their copies in the workspace */
     bool wide;
     double seconds;
     const kernel *fold, *unfold;

@@ -17,7 +17,7 @@ typedef struct {
     const void *from;
     void *to;
     fold_axis axis[3];
-    divisor channels, cell;  /* elements in a cell, with its padding */
+    divisor channels, cell;      /* elements in a cell, with its padding */
     divisor near_runs, far_runs; /* of 8 in a cell: the first are taken by neighbouring threads */
     i64 origin, channel_stride, image_stride, images;
 } fold_job;

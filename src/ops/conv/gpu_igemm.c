@@ -18,7 +18,8 @@ typedef struct {
 } state;
 
 /* `usual` says that the staging is the one that estimating keeps to. */
-static void propose_staging(const conv_problem *p, int staging, bool usual, const conv_product *product, proposals *out) {
+static void propose_staging(const conv_problem *p, int staging, bool usual, const conv_product *product,
+                            proposals *out) {
     staging_cost copying = staging_cost_of(p, staging);
     gemm_tiling tilings[GEMM_MOST_TILINGS];
     int count = gemm_tilings(&product->gemm, p->base.device, problem_bytes(&p->base), tilings);
@@ -26,8 +27,8 @@ static void propose_staging(const conv_problem *p, int staging, bool usual, cons
         char words[64];
         offer_in_tier(out, 2 * conv_hopper_takes(p) + !(usual && t->is_usual));
         gemm_describe(&product->gemm, t, words, sizeof words);
-        offer(out, &(config){*t, staging}, sizeof(config), t->seconds + copying.seconds, copying.workspace + t->workspace, "%s%s",
-              words, copying.words);
+        offer(out, &(config){*t, staging}, sizeof(config), t->seconds + copying.seconds,
+              copying.workspace + t->workspace, "%s%s", words, copying.words);
     }
 }
 

@@ -172,5 +172,6 @@ void conv_product_of(const conv_problem *p, int staging, conv_product *product) 
     g->grows_in_k = weights;
     gemm_settle(g, &p->base);
     /* Runs of pixels follow from the image's size, and each length would make for another kernel. */
-    if (!weights && g->swapped && g->access[GEMM_OUT].run < widest_access(&p->base, p->output_type)) g->access[GEMM_OUT].run = 1;
+    if (!weights && g->swapped && g->access[GEMM_OUT].run < widest_access(&p->base, p->output_type))
+        g->access[GEMM_OUT].run = 1;
 }

@@ -6,8 +6,8 @@
 #include "ops/conv/gpu_phases_args.h"
 
 typedef struct {
-    gemm gemm;      /* settled */
-    bool phased;    /* it runs on gpu_phases.cu, with the next two */
+    gemm gemm;   /* settled */
+    bool phased; /* it runs on gpu_phases.cu, with the next two */
     phase_axis phases[3];
     i64 phase_filters;
 } conv_product;

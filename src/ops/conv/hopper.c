@@ -68,7 +68,8 @@ static bool enter(contest *c, const hopper_tiling *t, boxes_load *load) {
     for (int a = 0; a < BATCH; a++) inside *= share_inside(s, a, t->extent[a]);
     load->steps *= inside + (1 - inside) / rounds; /* the longest job sets the pace of a single round */
     double seconds = boxes_seconds(load, device);
-    if (partial) seconds += 1.2 * LAUNCH_SECONDS + 4.0 * (double)c->out[1].part * tiling_parts(t) / device->gpu.memory_rate;
+    if (partial)
+        seconds += 1.2 * LAUNCH_SECONDS + 4.0 * (double)c->out[1].part * tiling_parts(t) / device->gpu.memory_rate;
     struct entry *best = c->best[partial];
     int at = c->kept;
     for (; at && seconds < best[at - 1].seconds; at--)
@@ -97,7 +98,8 @@ static void enter_data_passes(contest *c, int taps) {
     hopper_tiling tilings[MOST_BOXES];
     for (int i = search_boxes(&c->scene, taps, tilings); i--;) {
         for (tilings[i].share = SHARE_ROWS; tilings[i].share <= SHARE_COLUMNS; tilings[i].share++)
-            if (tilings[i].share == SHARE_COLUMNS || (c->scene.rows > BOX_LINE && tiling_pixels(&tilings[i]) <= BOX_WIDEST))
+            if (tilings[i].share == SHARE_COLUMNS ||
+                (c->scene.rows > BOX_LINE && tiling_pixels(&tilings[i]) <= BOX_WIDEST))
                 enter_splits(c, tilings[i]);
     }
 }
@@ -107,33 +109,42 @@ static void enter_weights(contest *c, int taps) {
     hopper_tiling tilings[MOST_BOXES];
     for (int i = search_boxes(s, taps, tilings); i--;) {
         hopper_tiling t = tilings[i];
-        for (int most = BOX_LINE; most <= (taps > 1 ? BOX_LINE : 2 * BOX_WIDEST) && most - BOX_LINE < s->depth; most += BOX_LINE) {
+        for (int most = BOX_LINE; most <= (taps > 1 ? BOX_LINE : 2 * BOX_WIDEST) && most - BOX_LINE < s->depth;
+             most += BOX_LINE) {
             t.channels = taps > 1 ? BOX_LINE : (int)round_up(ceil_div(s->depth, ceil_div(s->depth, most)), 8);
             if (t.channels <= most - BOX_LINE) continue;
             for (t.share = SHARE_ROWS; t.share <= SHARE_STEPS; t.share++) {
-                if (t.share == SHARE_COLUMNS ? t.channels > BOX_LINE : t.share == SHARE_ROWS || tiling_pixels(&t) % 32 == 0)
+                if (t.share == SHARE_COLUMNS ? t.channels > BOX_LINE
+                                             : t.share == SHARE_ROWS || tiling_pixels(&t) % 32 == 0)
                     enter_splits(c, t);
             }
         }
     }
 }
 
-static void offer_entry(const contest *c, const struct entry *e, bool is_partial, const staging_cost *copying, proposals *out) {
+static void offer_entry(const contest *c, const struct entry *e, bool is_partial, const staging_cost *copying,
+                        proposals *out) {
     const hopper_tiling *t = &e->tiling;
     static const char *const shares[] = {"rows", "columns", "steps"};
     if (getenv("FEATURES")) {
-        boxes_load l; tiling_load(&c->scene, t, &c->out[is_partial], &l);
-        double inside = 1; for (int a = 0; a < BATCH; a++) inside *= share_inside(&c->scene, a, t->extent[a]);
-        boxes_plan b = {0}; tiling_lower(&c->scene, t, &c->out[is_partial], &b);
-        printf("F\t%dx%dx%dx%d,%d,%d,%d,%d\t%ld %f %f %d %d %d %d %d %d %f %f %f %d %d %f %f %d %d\n", t->extent[3], t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits,
-           l.jobs, l.steps, l.slices, l.width, l.reuses, l.stage_bytes[0], l.stage_bytes[1], l.sum_bytes, l.run_bytes, l.waste, c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, copying->seconds * 1e6, is_partial * 4.0 * c->out[1].part * tiling_parts(t), b.rows_inner, boxes_are_narrow(&l));
+        boxes_load l;
+        tiling_load(&c->scene, t, &c->out[is_partial], &l);
+        double inside = 1;
+        for (int a = 0; a < BATCH; a++) inside *= share_inside(&c->scene, a, t->extent[a]);
+        boxes_plan b = {0};
+        tiling_lower(&c->scene, t, &c->out[is_partial], &b);
+        printf("F\t%dx%dx%dx%d,%d,%d,%d,%d\t%ld %f %f %d %d %d %d %d %d %f %f %f %d %d %f %f %d %d\n", t->extent[3],
+               t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits, l.jobs, l.steps,
+               l.slices, l.width, l.reuses, l.stage_bytes[0], l.stage_bytes[1], l.sum_bytes, l.run_bytes, l.waste,
+               c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, copying->seconds * 1e6,
+               is_partial * 4.0 * c->out[1].part * tiling_parts(t), b.rows_inner, boxes_are_narrow(&l));
     }
     char channels[32] = "";
     if (t->channels) snprintf(channels, sizeof channels, " channels=%d", t->channels);
     size_t partial = is_partial ? gemm_partial_bytes(&c->finish, tiling_parts(t)) : 0;
-    offer(out, &(config){*t, c->scene.staging, is_partial, partial}, sizeof(config), e->seconds + copying->seconds, partial + copying->workspace,
-          "box=%dx%dx%dx%d taps=%d%s share=%s split=%d%s", t->extent[3], t->extent[2], t->extent[1], t->extent[0], t->taps, channels,
-          shares[t->share], t->splits, copying->words);
+    offer(out, &(config){*t, c->scene.staging, is_partial, partial}, sizeof(config), e->seconds + copying->seconds,
+          partial + copying->workspace, "box=%dx%dx%dx%d taps=%d%s share=%s split=%d%s", t->extent[3], t->extent[2],
+          t->extent[1], t->extent[0], t->taps, channels, shares[t->share], t->splits, copying->words);
 }
 
 static const char *why_not(const conv_problem *p) {
@@ -157,10 +168,13 @@ static void propose(const problem *base, proposals *out) {
     fold_plan fold;
     conv_problem folded;
     bool folds = fold_of(p, &fold, &folded);
-    contest c = {.always_partial = folds && p->output == CONV_W, .kept = getenv("KEPT") ? atoi(getenv("KEPT")) : 3, .bytes = problem_bytes(base)};
+    contest c = {.always_partial = folds && p->output == CONV_W,
+                 .kept = getenv("KEPT") ? atoi(getenv("KEPT")) : 3,
+                 .bytes = problem_bytes(base)};
     int staging = 0;
     while (staging < 4 && !scene_of(folds ? &folded : p, staging, &c.scene)) staging++;
-    if (staging == 4 || (folds && staging > c.always_partial)) return decline(out, "the copy engine cannot read its inputs");
+    if (staging == 4 || (folds && staging > c.always_partial))
+        return decline(out, "the copy engine cannot read its inputs");
     c.out[0] = output_strides(&c.scene), c.out[1] = partial_strides(&c.scene, &c.finish);
     for (int i = 0; i < c.kept; i++) c.best[0][i].seconds = c.best[1][i].seconds = INFINITY;
 
@@ -171,7 +185,9 @@ static void propose(const problem *base, proposals *out) {
     if (taps > 1 && taps <= BOX_LONGEST) enter_all(&c, (int)taps);
 
     staging_cost copying = staging_cost_of(p, staging);
-    if (folds) copying.seconds += fold.seconds, copying.workspace += fold.bytes[0] + fold.bytes[1], strcat(copying.words, " fold");
+    if (folds)
+        copying.seconds += fold.seconds, copying.workspace += fold.bytes[0] + fold.bytes[1],
+            strcat(copying.words, " fold");
     for (int i = 0; i < 2 * c.kept; i++)
         if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(&c, &c.best[i % 2][i / 2], i % 2, &copying, out);
 }

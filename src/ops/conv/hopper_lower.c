@@ -9,8 +9,8 @@ enum { SECTOR_BYTES = 32, CHANNEL = BATCH /* among the columns of backward weigh
 
 /* What follows from a tiling. */
 typedef struct {
-    int order[PIXEL_AXES];   /* of the axes in a box, innermost first */
-    int column[BOX_AXES];    /* which of sum_strides' columns each axis of a tile is */
+    int order[PIXEL_AXES]; /* of the axes in a box, innermost first */
+    int column[BOX_AXES];  /* which of sum_strides' columns each axis of a tile is */
     i64 size[BOX_AXES], extent[BOX_AXES], phases[BOX_AXES];
     int columns, width;
     bool halo;               /* a box of b is longer on the tap axis, and serves several taps */
@@ -35,7 +35,8 @@ static void order_axes(const scene *s, const hopper_tiling *t, layout *l) {
         l->columns *= (int)l->extent[i];
     }
     bool in_panels = is_weights(s) != s->pixels_inner;
-    l->width = (int)(t->share == SHARE_COLUMNS ? round_up((l->columns + 1) / 2, in_panels ? BOX_LINE : 8) : round_up(l->columns, 8));
+    l->width = (int)(t->share == SHARE_COLUMNS ? round_up((l->columns + 1) / 2, in_panels ? BOX_LINE : 8)
+                                               : round_up(l->columns, 8));
 }
 
 /* Cuts what a stage holds of b into boxes that the copy engine takes. */
@@ -88,7 +89,8 @@ static void weigh_stores(const scene *s, const layout *l, const sum_strides *out
     load->sum_bytes = out->bytes;
     i64 line_bytes = (strides & -strides) * out->bytes;
     load->run_bytes = (int)min_of(line_bytes, 16);
-    load->waste = 1 + (double)(line_bytes < 128 ? line_bytes < SECTOR_BYTES ? 96 : 32 : 0) / (double)(together * out->bytes);
+    load->waste =
+        1 + (double)(line_bytes < 128 ? line_bytes < SECTOR_BYTES ? 96 : 32 : 0) / (double)(together * out->bytes);
 }
 
 bool tiling_load(const scene *s, const hopper_tiling *t, const sum_strides *out, boxes_load *load) {
@@ -107,7 +109,8 @@ bool tiling_load(const scene *s, const hopper_tiling *t, const sum_strides *out,
     int pixels = tiling_pixels(t), lines = is_weights(s) && !s->pixels_inner ? pixels : BOX_LINE;
     *load = (boxes_load){.jobs = (i64)fmin(jobs, INT32_MAX), .width = l.width, .reuses = is_weights(s) ? 1 : t->taps};
     load->steps = (is_weights(s) ? most_steps : steps / t->taps) / t->splits;
-    load->slices = is_weights(s) ? pixels / (t->share == SHARE_STEPS ? 32.0 : 16.0) : (double)ceil_div(s->depth, 16) / (double)chunks;
+    load->slices = is_weights(s) ? pixels / (t->share == SHARE_STEPS ? 32.0 : 16.0)
+                                 : (double)ceil_div(s->depth, 16) / (double)chunks;
     load->stage_bytes[BOX_A] = tiling_rows(t) / BOX_LINE * lines * BOX_LINE_BYTES;
     load->stage_bytes[BOX_B] = (int)round_up((i64)l.copies * l.copy_lines, 8) * BOX_LINE_BYTES;
     /* Columns past the tile's end are read too, from whatever follows the stage. */
@@ -153,9 +156,12 @@ static void lay_b(const scene *s, const hopper_tiling *t, const layout *l, boxes
     box_operand *b = &plan->args.operand[BOX_B];
     int a = l->copied_axis;
     b->copies = l->copies, b->copy_bytes = l->copy_lines * BOX_LINE_BYTES;
-    b->per_copy.at[coordinate_of(s, l, a)] = (i32)(a < 0 ? BOX_LINE : is_weights(s) ? s->slide[a].step : l->copy_extent * s->slide[a].stride);
+    b->per_copy.at[coordinate_of(s, l, a)] = (i32)(a < 0           ? BOX_LINE
+                                                   : is_weights(s) ? s->slide[a].step
+                                                                   : l->copy_extent * s->slide[a].stride);
     b->panel_bytes = l->halo ? l->tap_lines * BOX_LINE_BYTES : b->copy_bytes;
-    if (t->share == SHARE_COLUMNS) b->squad_bytes = plan->transposed[BOX_B] ? l->width / BOX_LINE * b->panel_bytes : l->width * BOX_LINE_BYTES;
+    if (t->share == SHARE_COLUMNS)
+        b->squad_bytes = plan->transposed[BOX_B] ? l->width / BOX_LINE * b->panel_bytes : l->width * BOX_LINE_BYTES;
 }
 
 /* The taps of one phase of x, from the last to the first, so that y is read forwards. */
@@ -178,7 +184,8 @@ static void lay_taps(const scene *s, const hopper_tiling *t, const layout *l, bo
         int a = l->column[i];
         const conv_axis *c = &s->axis[a];
         const sliding *slide = &s->slide[a];
-        lay_axis(&plan->tensors[BOX_A], 1 + a, a == BATCH ? p->groups * p->filters : c->taps, s->stride[CONV_W].axis[a], a == BATCH ? BOX_LINE : 1, 1);
+        lay_axis(&plan->tensors[BOX_A], 1 + a, a == BATCH ? p->groups * p->filters : c->taps, s->stride[CONV_W].axis[a],
+                 a == BATCH ? BOX_LINE : 1, 1);
         box_axis *axis = &args->axis[i];
         axis->first_phase = listed;
         axis->coordinate[BOX_A] = 1 + a, axis->coordinate[BOX_B] = coordinate_of(s, l, a);
@@ -188,11 +195,13 @@ static void lay_taps(const scene *s, const hopper_tiling *t, const layout *l, bo
         w->per_step[i].at[1 + a] = backward ? (i32)-tap_step : 1;
         image->per_step[i].at[axis->coordinate[BOX_B]] = (i32)slide->step;
         for (i64 phase = 0; phase < slide->phases; phase++)
-            args->phase[listed++] = backward ? backward_phase(c, phase, tap_step) : (box_phase){{0, (i32)-c->pad}, (i32)c->taps};
+            args->phase[listed++] =
+                backward ? backward_phase(c, phase, tap_step) : (box_phase){{0, (i32)-c->pad}, (i32)c->taps};
         plan->uneven_phases |= slide->taps * slide->phases != c->taps;
     }
     w->per_row.at[backward ? 0 : 1 + BATCH] = 1, w->per_group.at[1 + BATCH] = (i32)p->filters;
-    w->per_step[BOX_CHUNKS].at[backward ? 1 + BATCH : 0] = image->per_step[BOX_CHUNKS].at[coordinate_of(s, l, -1)] = BOX_LINE;
+    w->per_step[BOX_CHUNKS].at[backward ? 1 + BATCH : 0] = image->per_step[BOX_CHUNKS].at[coordinate_of(s, l, -1)] =
+        BOX_LINE;
     w->copy_bytes = BOX_PANEL_BYTES;
     args->chunks = (i32)ceil_div(s->depth, BOX_LINE);
     args->slices = BOX_LINE / 16, args->last_slices = (i32)((s->depth - 1) % BOX_LINE / 16 + 1);
@@ -221,7 +230,8 @@ static void lay_pixels(const scene *s, const hopper_tiling *t, const layout *l, 
     y->copy_bytes = s->pixels_inner ? BOX_PANEL_BYTES : tiling_pixels(t) * BOX_LINE_BYTES;
     args->chunks = (i32)ceil_div(s->axis[BATCH].y, t->extent[BATCH]);
     args->slices = args->last_slices = tiling_pixels(t) / (t->share == SHARE_STEPS ? 32 : 16);
-    if (t->share == SHARE_STEPS) y->squad_bytes = x->squad_bytes = args->slices * (s->pixels_inner ? 32 : 16 * BOX_LINE_BYTES);
+    if (t->share == SHARE_STEPS)
+        y->squad_bytes = x->squad_bytes = args->slices * (s->pixels_inner ? 32 : 16 * BOX_LINE_BYTES);
 }
 
 void tiling_lower(const scene *s, const hopper_tiling *t, const sum_strides *out, boxes_plan *plan) {
@@ -229,7 +239,10 @@ void tiling_lower(const scene *s, const hopper_tiling *t, const sum_strides *out
     layout_of(s, t, &l);
     box_product *args = &plan->args;
     for (int i = 0; i < BOX_AXES; i++)
-        args->axis[i] = (box_axis){.phase.count = {l.phases[i]}, .column.count = {l.extent[i]}, .size = (i32)l.size[i], .out_stride = out->column[l.column[i]]};
+        args->axis[i] = (box_axis){.phase.count = {l.phases[i]},
+                                   .column.count = {l.extent[i]},
+                                   .size = (i32)l.size[i],
+                                   .out_stride = out->column[l.column[i]]};
     lay_b(s, t, &l, plan);
     (is_weights(s) ? lay_pixels : lay_taps)(s, t, &l, plan);
 

@@ -8,14 +8,17 @@ static pixel_strides strides_of(conv_strides s) {
     return (pixel_strides){s.channel, {s.spatial[2], s.spatial[1], s.spatial[0], s.outer}};
 }
 
-static bool is_plain(const conv_axis *a) { return a->taps == 1 && !a->pad && a->x == a->y && (a->stride == 1 || a->x == 1); }
+static bool is_plain(const conv_axis *a) {
+    return a->taps == 1 && !a->pad && a->x == a->y && (a->stride == 1 || a->x == 1);
+}
 
 static void join_axes(scene *s) {
     for (int low = 0, high = 1; high < PIXEL_AXES; high++) {
         conv_axis *l = &s->axis[low], *h = &s->axis[high];
         if (is_plain(h) && h->x == 1) continue;
         bool joins = is_plain(l) && is_plain(h) && l->x * h->x < FARTHEST;
-        for (int i = CONV_X; i <= CONV_Y && l->x > 1; i += 2) joins &= s->stride[i].axis[high] == s->stride[i].axis[low] * l->x;
+        for (int i = CONV_X; i <= CONV_Y && l->x > 1; i += 2)
+            joins &= s->stride[i].axis[high] == s->stride[i].axis[low] * l->x;
         if (!joins) {
             low = high;
             continue;
@@ -32,7 +35,9 @@ static sliding sliding_of(const conv_axis *a, conv_pass pass) {
     return (sliding){a->x, a->stride, ceil_div(a->taps, a->stride / common), 1, a->dilation / common, a->y};
 }
 
-static bool is_whole_runs(i64 stride, i64 size) { return size == 1 || (stride > 0 && stride % 8 == 0 && stride < (i64)1 << 38); }
+static bool is_whole_runs(i64 stride, i64 size) {
+    return size == 1 || (stride > 0 && stride % 8 == 0 && stride < (i64)1 << 38);
+}
 
 /* `inner` is an axis, or -1 for the channels. */
 static bool is_readable(const scene *s, int index, int inner) {
@@ -44,7 +49,10 @@ static bool is_readable(const scene *s, int index, int inner) {
               (inner < 0 ? t->channel == 1 || channels == 1 : is_whole_runs(t->channel, channels));
     for (int a = 0; a < PIXEL_AXES; a++) {
         const conv_axis *axis = &s->axis[a];
-        i64 size = index == CONV_X ? axis->x : index == CONV_Y ? axis->y : a == BATCH ? p->groups * p->filters : axis->taps;
+        i64 size = index == CONV_X   ? axis->x
+                   : index == CONV_Y ? axis->y
+                   : a == BATCH      ? p->groups * p->filters
+                                     : axis->taps;
         is &= a == inner ? t->axis[a] == 1 : is_whole_runs(t->axis[a], size);
     }
     return is;
@@ -60,7 +68,8 @@ static bool inputs_are_readable(scene *s) {
 
 bool scene_of(const conv_problem *p, int staging, scene *s) {
     bool backward = p->pass == PASS_BACKWARD_DATA;
-    *s = (scene){p, staging, .rows = backward ? p->channels : p->filters, .depth = backward ? p->filters : p->channels, .tap_axis = -1};
+    *s = (scene){p, staging, .rows = backward ? p->channels : p->filters, .depth = backward ? p->filters : p->channels,
+                 .tap_axis = -1};
     for (int i = CONV_X; i <= CONV_Y; i++) {
         kiln_tensor t = staged_tensor(p, staging, i);
         s->stride[i] = strides_of(conv_strides_of(&t));

@@ -25,7 +25,8 @@ double share_inside(const scene *s, int axis, i64 extent) {
 static double shape_cost(const scene *s, int a, int taps, i64 extent) {
     const sliding *slide = &s->slide[a];
     double cost = a == s->tap_axis && taps > 1 ? 1 + 0.1 * (double)((taps - 1) * slide->step) / (double)extent : 1;
-    if (s->p->output == CONV_W || s->stride[s->p->output].channel == 1) return cost * (1 + (a ? 0 : 0.01 / (double)extent));
+    if (s->p->output == CONV_W || s->stride[s->p->output].channel == 1)
+        return cost * (1 + (a ? 0 : 0.01 / (double)extent));
     if (a > 1) return cost * (extent > 1 ? 1.02 : 1);
     if (a || extent == slide->size) return cost;
     return cost * (1 + 4.0 / (double)extent + 0.2 / (double)gcd_of(extent, 8));
@@ -40,14 +41,18 @@ static void list_extents(const scene *s, int a, int taps, extent_list *list) {
         i64 tiles = ceil_div(size, extent);
         bool is_round = extent % 8 == 0 && (last_tiles != 1 || (weights && extent < 2 * size + 32));
         bool wanted = s->pixels_inner && !a ? (weights ? extent == BOX_LINE : is_round)
-                                            : tiles != last_tiles || (weights && !a && !(extent & (extent - 1))) || (is_round && extent < size + 8);
+                                            : tiles != last_tiles || (weights && !a && !(extent & (extent - 1))) ||
+                                                  (is_round && extent < size + 8);
         if (wanted && (extent <= 16 || extent % 8 == 0 || tiles * extent < size + tiles)) {
             list->extent[list->count] = (int)extent;
-            list->cost[list->count++] = (float)((double)(tiles * extent) / (double)size * share_inside(s, a, extent) * shape_cost(s, a, taps, extent));
+            list->cost[list->count++] = (float)((double)(tiles * extent) / (double)size * share_inside(s, a, extent) *
+                                                shape_cost(s, a, taps, extent));
             last_tiles = tiles;
         }
-        i64 next = tiles > 1 ? ceil_div(size, tiles - 1) : most + 1, next_round = extent < 8 ? power_of_two_above(extent + 1) : extent / 8 * 8 + 8;
-        extent = extent >= 16 && size > 2 * most ? next_round + (next_round > 256 ? next_round % 16 : 0) : min_of(next, next_round);
+        i64 next = tiles > 1 ? ceil_div(size, tiles - 1) : most + 1,
+            next_round = extent < 8 ? power_of_two_above(extent + 1) : extent / 8 * 8 + 8;
+        extent = extent >= 16 && size > 2 * most ? next_round + (next_round > 256 ? next_round % 16 : 0)
+                                                 : min_of(next, next_round);
     }
 }
 
@@ -70,7 +75,8 @@ int search_boxes(const scene *s, int taps, hopper_tiling *tilings) {
                     float cost = outer_cost * w->cost[m] * (float)(8 * eights);
                     if ((weights && pixels % 16) || cost >= best[eights - 1] * (float)pixels) continue;
                     best[eights - 1] = cost / (float)pixels;
-                    tilings[eights - 1] = (hopper_tiling){{w->extent[m], h->extent[k], d->extent[j], n->extent[i]}, .taps = taps};
+                    tilings[eights - 1] =
+                        (hopper_tiling){{w->extent[m], h->extent[k], d->extent[j], n->extent[i]}, .taps = taps};
                 }
             }
         }
