@@ -9,7 +9,7 @@
 #include "blocks/gpu/boxes_store.cuh"
 
 #define THREADS (NARROW ? 352 : 384) /* registers can only be moved among whole squads */
-#define LEAD_BARRIER 3 /* after each squad's own */
+#define LEAD_BARRIER 3               /* after each squad's own */
 #define FEEDER_REGISTERS 88
 #define WORKER_REGISTERS 208
 
@@ -125,7 +125,8 @@ DEVICE u32 await_operand(int ring, const ring_reader &r) {
 }
 
 /* A product's stages are released once the next one has started: a's by lane 0, and b's by lane 1. */
-DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sums, ring_reader &a, ring_reader &b, int lead) {
+DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sums, ring_reader &a, ring_reader &b,
+                         int lead) {
     const int eights = p.width / 8u, full = p.slices, fewer = p.last_slices, reuse_step = p.reuse_bytes / 16u;
     u64 *held = &the_books().spare;
     NO_UNROLL

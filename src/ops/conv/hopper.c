@@ -1,4 +1,5 @@
-/* Convolution in f16 and bf16 on Hopper's copy engine and matrix unit: see hopper.h. */
+/* Convolution in f16 and bf16 on Hopper's copy engine and matrix unit. The product of hopper.h may come after copies of
+ * its inputs, and before a kernel that adds up its partial sums or changes the layout of its output. */
 #include "ops/conv/hopper.h"
 
 #include "ops/conv/gpu.h"
@@ -9,23 +10,53 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_KEPT = 64, FEWEST_STEPS = 2, FEWEST_ROWS = 24 };
+enum { FEWEST_ROWS = 24 /* that are worth a squad's 64 */ };
+
+/* What the product is handed. The workspace has what is staged, folded and restaged, and then any partial sums. */
+typedef struct {
+    conv_problem problem;
+    scene scene;
+    bool folds, restages;
+    fold_plan fold;
+    kiln_tensor restaged; /* the output as relayout.h is to read it, with pixels for channels */
+    size_t folded_at, restaged_at, sums_at;
+    staging_cost copying;
+    gemm finish; /* how the partial sums lie, and the output */
+    sum_strides out[2];
+} route;
 
 typedef struct {
     hopper_tiling tiling;
-    int staging;
     bool partial;
-    size_t partial_bytes;
 } config;
 
 typedef struct {
     staging_plan staging;
     fold_plan fold;
-    size_t folds_at; /* in the workspace, after the partial sums and what is staged */
-    int parts;       /* 0 if the sums go straight to the output */
+    size_t folded_at, restaged_at, sums_at;
+    int parts; /* 0 if the sums go straight to the output */
     boxes_plan product;
     gemm_plan finish;
+    relayout_plan restaging;
+    boxes_plan blending; /* in place of product and restaging, if the old output counts */
 } state;
+
+/* A phase of the stride has every other pixel of a channels-first line, and memory is slow to take parts of sectors.
+ * So such an output is made channels-last first. */
+static void restage(route *r) {
+    conv_problem *p = &r->problem;
+    kiln_tensor *x = &p->base.operands[CONV_X].tensor, dense = kiln_dense(x->type, x->rank, x->shape);
+    r->restages = p->pass == PASS_BACKWARD_DATA && p->axis[2].stride > 1 && !p->has_residual &&
+                  !(p->base.flags & KILN_UNALIGNED) && conv_x_pixels(p) % 8 == 0 && x->shape[1] % 8 == 0 &&
+                  tensor_elements(x) < NARROW_INDEX_LIMIT / 2;
+    for (u32 i = 0; i < x->rank; i++) r->restages &= x->shape[i] == 1 || x->stride[i] == dense.stride[i];
+    for (const conv_axis *a = p->axis; a < p->axis + 2; a++) /* or the scene would join it to the batch */
+        r->restages &= a->x == 1 || a->stride > 1 || a->taps > 1;
+    if (!r->restages) return;
+    r->restaged = KILN_DENSE(x->type, p->batch, conv_x_pixels(p), x->shape[1]);
+    r->copying.seconds += LAUNCH_SECONDS + relayout_seconds(&p->base, &r->restaged, 1);
+    *x = kiln_channels_last(dense), p->x = conv_strides_of(x);
+}
 
 /* The partial sums as gemm_finish.cu reads them, or none if `part` is 0. */
 static sum_strides partial_strides(const scene *s, gemm *finish) {
@@ -44,107 +75,51 @@ static sum_strides partial_strides(const scene *s, gemm *finish) {
     return out;
 }
 
-/* The quickest few tilings, for those that store straight to the output and for the others. */
-typedef struct {
-    scene scene;
-    gemm finish;
-    sum_strides out[2];
-    bool always_partial;
-    double bytes;
-    int kept;
-    struct entry {
-        hopper_tiling tiling;
-        double seconds;
-    } best[2][MOST_KEPT];
-} contest;
+/* False if the copy engine cannot read the inputs. */
+static bool route_of(const conv_problem *p, route *r) {
+    r->folds = fold_of(p, &r->fold, &r->problem);
+    if (!r->folds) r->problem = *p, r->fold = (fold_plan){0};
+    r->copying = (staging_cost){0};
+    restage(r);
+    int staging = 0, stagings = !r->folds ? 4 : p->output == CONV_W ? 2 : 1; /* only y is left to stage beside folds */
+    while (staging < stagings && !scene_of(&r->problem, staging, &r->scene)) staging++;
+    if (staging == stagings) return false;
 
-static bool enter(contest *c, const hopper_tiling *t, boxes_load *load) {
-    const scene *s = &c->scene;
-    const kiln_device *device = s->p->base.device;
-    bool partial = tiling_parts(t) > 1 || c->always_partial;
-    if ((partial && !c->out[1].part) || !tiling_load(s, t, &c->out[partial], load)) return false;
-    load->bytes = c->bytes;
-    double inside = 1, rounds = (double)ceil_div(load->jobs, device->units);
-    for (int a = 0; a < BATCH; a++) inside *= share_inside(s, a, t->extent[a]);
-    load->steps *= inside + (1 - inside) / rounds; /* the longest job sets the pace of a single round */
-    double seconds = boxes_seconds(load, device);
-    if (partial)
-        seconds += 1.2 * LAUNCH_SECONDS + 4.0 * (double)c->out[1].part * tiling_parts(t) / device->gpu.memory_rate;
-    struct entry *best = c->best[partial];
-    int at = c->kept;
-    for (; at && seconds < best[at - 1].seconds; at--)
-        if (at < c->kept) best[at] = best[at - 1];
-    if (at < c->kept) best[at] = (struct entry){*t, seconds};
+    double restaging = r->copying.seconds;
+    r->copying = staging_cost_of(p, staging);
+    r->copying.seconds += r->fold.seconds + restaging;
+    r->folded_at = r->copying.workspace;
+    r->sums_at = r->restaged_at = r->folded_at + r->fold.bytes[0] + r->fold.bytes[1];
+    if (r->restages) r->sums_at += (size_t)round_up(2 * tensor_elements(&r->restaged), WORKSPACE_ALIGNMENT);
+    r->out[0] = output_strides(&r->scene), r->out[1] = partial_strides(&r->scene, &r->finish);
     return true;
 }
 
-/* Unsplit, and split so that the jobs fill the units once or twice. */
-static void enter_splits(contest *c, hopper_tiling t) {
-    boxes_load load = {0};
-    t.splits = 1;
-    enter(c, &t, &load);
-    if (!load.jobs) return;
-    i64 units = c->scene.p->base.device->units, jobs = load.jobs, last = 1;
-    double steps = load.steps * load.reuses;
-    i64 fewest = (i64)ceil(steps * load.slices * 16 / LONGEST_SUM);
-    for (i64 rounds = 1; rounds <= 2; rounds++) {
-        i64 splits = max_of(fewest, min_of(rounds * units / jobs, (i64)fmin(load.steps, steps / FEWEST_STEPS)));
-        if (splits > last && splits < 1 << 16) last = t.splits = (int)splits, enter(c, &t, &(boxes_load){0});
-        if (units % jobs < units / 8) break;
-    }
-}
-
-static void enter_data_passes(contest *c, int taps) {
-    hopper_tiling tilings[MOST_BOXES];
-    for (int i = search_boxes(&c->scene, taps, tilings); i--;) {
-        for (tilings[i].share = SHARE_ROWS; tilings[i].share <= SHARE_COLUMNS; tilings[i].share++)
-            if (tilings[i].share == SHARE_COLUMNS ||
-                (c->scene.rows > BOX_LINE && tiling_pixels(&tilings[i]) <= BOX_WIDEST))
-                enter_splits(c, tilings[i]);
-    }
-}
-
-static void enter_weights(contest *c, int taps) {
-    const scene *s = &c->scene;
-    hopper_tiling tilings[MOST_BOXES];
-    for (int i = search_boxes(s, taps, tilings); i--;) {
-        hopper_tiling t = tilings[i];
-        for (int most = BOX_LINE; most <= (taps > 1 ? BOX_LINE : 2 * BOX_WIDEST) && most - BOX_LINE < s->depth;
-             most += BOX_LINE) {
-            t.channels = taps > 1 ? BOX_LINE : (int)round_up(ceil_div(s->depth, ceil_div(s->depth, most)), 8);
-            if (t.channels <= most - BOX_LINE) continue;
-            for (t.share = SHARE_ROWS; t.share <= SHARE_STEPS; t.share++) {
-                if (t.share == SHARE_COLUMNS ? t.channels > BOX_LINE
-                                             : t.share == SHARE_ROWS || tiling_pixels(&t) % 32 == 0)
-                    enter_splits(c, t);
-            }
-        }
-    }
-}
-
-static void offer_entry(const contest *c, const struct entry *e, bool is_partial, const staging_cost *copying,
-                        proposals *out) {
-    const hopper_tiling *t = &e->tiling;
+static void offer_entry(const route *r, const contest *c, const contest_entry *e, bool is_partial, proposals *out) {
     static const char *const shares[] = {"rows", "columns", "steps"};
+    const hopper_tiling *t = &e->tiling;
     if (getenv("FEATURES")) {
         boxes_load l;
-        tiling_load(&c->scene, t, &c->out[is_partial], &l);
+        tiling_load(c->scene, t, &c->out[is_partial], &l);
         double inside = 1;
-        for (int a = 0; a < BATCH; a++) inside *= share_inside(&c->scene, a, t->extent[a]);
+        for (int a = 0; a < BATCH; a++) inside *= share_inside(c->scene, a, t->extent[a]);
         boxes_plan b = {0};
-        tiling_lower(&c->scene, t, &c->out[is_partial], &b);
+        tiling_lower(c->scene, t, &c->out[is_partial], &b);
         printf("F\t%dx%dx%dx%d,%d,%d,%d,%d\t%ld %f %f %d %d %d %d %d %d %f %f %f %d %d %f %f %d %d\n", t->extent[3],
                t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits, l.jobs, l.steps,
                l.slices, l.width, l.reuses, l.stage_bytes[0], l.stage_bytes[1], l.sum_bytes, l.run_bytes, l.waste,
-               c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, copying->seconds * 1e6,
+               c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, r->copying.seconds * 1e6,
                is_partial * 4.0 * c->out[1].part * tiling_parts(t), b.rows_inner, boxes_are_narrow(&l));
     }
     char channels[32] = "";
     if (t->channels) snprintf(channels, sizeof channels, " channels=%d", t->channels);
-    size_t partial = is_partial ? gemm_partial_bytes(&c->finish, tiling_parts(t)) : 0;
-    offer(out, &(config){*t, c->scene.staging, is_partial, partial}, sizeof(config), e->seconds + copying->seconds,
-          partial + copying->workspace, "box=%dx%dx%dx%d taps=%d%s share=%s split=%d%s", t->extent[3], t->extent[2],
-          t->extent[1], t->extent[0], t->taps, channels, shares[t->share], t->splits, copying->words);
+    size_t workspace = r->sums_at + (is_partial ? gemm_partial_bytes(&r->finish, tiling_parts(t)) : 0);
+    offer(out, &(config){*t, is_partial}, sizeof(config), e->seconds + r->copying.seconds, workspace,
+          "box=%dx%dx%dx%d taps=%d%s share=%s split=%d%s%s", t->extent[3], t->extent[2], t->extent[1], t->extent[0],
+          t->taps, channels, shares[t->share], t->splits, r->copying.words,
+          r->folds      ? " fold"
+          : r->restages ? " restage"
+                        : "");
 }
 
 static const char *why_not(const conv_problem *p) {
@@ -157,62 +132,53 @@ static const char *why_not(const conv_problem *p) {
 }
 
 bool conv_hopper_takes(const conv_problem *p) {
-    bool backward = p->pass == PASS_BACKWARD_DATA;
-    return !why_not(p) && (backward ? p->channels : p->filters) >= FEWEST_ROWS;
+    /* With few channels, staging y would cost more than the product. */
+    if (p->output == CONV_W && p->channels < FEWEST_ROWS && p->y.channel != 1) return false;
+    return !why_not(p) && (p->pass == PASS_BACKWARD_DATA ? p->channels : p->filters) >= FEWEST_ROWS;
 }
 
 static void propose(const problem *base, proposals *out) {
     const conv_problem *p = as_conv(base);
     if (why_not(p)) return decline(out, why_not(p));
-    if (!conv_hopper_takes(p)) offer_in_tier(out, 1);
-    fold_plan fold;
-    conv_problem folded;
-    bool folds = fold_of(p, &fold, &folded);
-    contest c = {.always_partial = folds && p->output == CONV_W,
-                 .kept = getenv("KEPT") ? atoi(getenv("KEPT")) : 3,
-                 .bytes = problem_bytes(base)};
-    int staging = 0;
-    while (staging < 4 && !scene_of(folds ? &folded : p, staging, &c.scene)) staging++;
-    if (staging == 4 || (folds && staging > c.always_partial))
-        return decline(out, "the copy engine cannot read its inputs");
-    c.out[0] = output_strides(&c.scene), c.out[1] = partial_strides(&c.scene, &c.finish);
-    for (int i = 0; i < c.kept; i++) c.best[0][i].seconds = c.best[1][i].seconds = INFINITY;
-
-    i64 taps = c.scene.tap_axis < 0 ? 1 : c.scene.slide[c.scene.tap_axis].taps;
-    if (p->output == CONV_W) taps = ceil_div(taps, ceil_div(taps, BOX_WIDEST / BOX_LINE));
-    void (*enter_all)(contest *, int) = p->output == CONV_W ? enter_weights : enter_data_passes;
-    enter_all(&c, 1);
-    if (taps > 1 && taps <= BOX_LONGEST) enter_all(&c, (int)taps);
-
-    staging_cost copying = staging_cost_of(p, staging);
-    if (folds)
-        copying.seconds += fold.seconds, copying.workspace += fold.bytes[0] + fold.bytes[1],
-            strcat(copying.words, " fold");
+    route r;
+    if (!route_of(p, &r)) return decline(out, "the copy engine cannot read its inputs");
+    contest c = {&r.scene, {r.out[0], r.out[1]}, r.folds && p->output == CONV_W, problem_bytes(base)};
+    hold_contest(&c);
+    offer_in_tier(out, !conv_hopper_takes(p));
     for (int i = 0; i < 2 * c.kept; i++)
-        if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(&c, &c.best[i % 2][i / 2], i % 2, &copying, out);
+        if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(&r, &c, &c.best[i % 2][i / 2], i % 2, out);
+}
+
+/* The same kernel stores straight to a channels-first output, one element at a time. */
+static kiln_status build_restaging(const conv_problem *p, const route *r, const hopper_tiling *t, boxes_load load,
+                                   state *s) {
+    scene direct = r->scene;
+    direct.stride[CONV_X] = pixel_strides_of(p->x);
+    sum_strides out = output_strides(&direct);
+    tiling_lower(&r->scene, t, &out, &s->blending);
+    s->blending.rows_inner = true, load.run_bytes = 2;
+    epilogue_form epilogue = conv_epilogue_form(p);
+    TRY(boxes_build(&s->blending, &load, p->type, &epilogue, p->base.device));
+    return relayout_build(&s->restaging, &p->base, (const kiln_tensor *[]){&r->restaged, NULL}, (i64[]){1, 1});
 }
 
 static kiln_status build(kiln_plan *plan) {
     const conv_problem *p = as_conv(plan->problem);
     const config *chosen = (const config *)plan->candidate.config;
     state *s = plan->state;
-    conv_problem folded;
-    bool folds = fold_of(p, &s->fold, &folded);
-    if (folds) TRY(fold_build(&s->fold, p));
-    s->folds_at = chosen->partial_bytes + staging_cost_of(p, chosen->staging).workspace;
-    TRY(staging_build(plan, chosen->staging, chosen->partial_bytes));
-
-    scene seen;
-    scene_of(folds ? &folded : p, chosen->staging, &seen);
-    gemm finish;
+    route r;
+    route_of(p, &r);
+    s->fold = r.fold, s->folded_at = r.folded_at, s->restaged_at = r.restaged_at, s->sums_at = r.sums_at;
     s->parts = chosen->partial ? tiling_parts(&chosen->tiling) : 0;
-    sum_strides out = s->parts ? partial_strides(&seen, &finish) : output_strides(&seen);
-    if (s->parts && !s->fold.unfold) TRY(gemm_build_finish(&s->finish, &finish, s->parts, p->base.device));
-
     boxes_load load;
-    tiling_load(&seen, &chosen->tiling, &out, &load);
-    tiling_lower(&seen, &chosen->tiling, &out, &s->product);
-    s->product.args.admits = !chosen->staging && !folds;
+    tiling_load(&r.scene, &chosen->tiling, &r.out[chosen->partial], &load);
+    tiling_lower(&r.scene, &chosen->tiling, &r.out[chosen->partial], &s->product);
+    s->product.args.admits = !r.sums_at;
+
+    TRY(staging_build(plan, r.scene.staging, 0));
+    if (r.folds) TRY(fold_build(&s->fold, p));
+    if (r.restages) TRY(build_restaging(p, &r, &chosen->tiling, load, s));
+    if (s->parts && !s->fold.unfold) TRY(gemm_build_finish(&s->finish, &r.finish, s->parts, p->base.device));
     epilogue_form epilogue = s->parts ? (epilogue_form){.out_type = KILN_F32} : conv_epilogue_form(p);
     return boxes_build(&s->product, &load, p->type, &epilogue, p->base.device);
 }
@@ -222,14 +188,23 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     const state *s = plan->state;
     void *read[2];
     TRY(staging_run(plan, c, read));
-    if (s->fold.fold) TRY(fold_run(&s->fold, c->workspace + s->folds_at, read, c->stream));
-    int a = p->output != CONV_W;
-    epilogue_args epilogue = conv_epilogue_args(p, c), to_workspace = {.out = c->workspace, .alpha = 1};
-    TRY(boxes_launch(&s->product, read[a], read[!a], s->parts ? to_workspace : epilogue, c->stream));
-    if (s->fold.unfold) return unfold_run(&s->fold, c->workspace, s->parts, epilogue, c->stream);
-    gemm_args args;
-    gemm_bind(&s->finish, &args, NULL, NULL, epilogue, c->workspace);
-    return gemm_launch(&s->finish, &args, c->stream);
+    if (s->fold.fold) TRY(fold_run(&s->fold, c->workspace + s->folded_at, read, c->stream));
+    const void *a = read[p->output != CONV_W], *b = read[p->output == CONV_W];
+    epilogue_args epilogue = conv_epilogue_args(p, c);
+    if (s->parts) {
+        void *sums = c->workspace + s->sums_at;
+        TRY(boxes_launch(&s->product, a, b, (epilogue_args){.out = sums, .alpha = 1}, c->stream));
+        if (s->fold.unfold) return unfold_run(&s->fold, sums, s->parts, epilogue, c->stream);
+        gemm_args args;
+        gemm_bind(&s->finish, &args, NULL, NULL, epilogue, sums);
+        return gemm_launch(&s->finish, &args, c->stream);
+    }
+    if (!s->restaging.kernel) return boxes_launch(&s->product, a, b, epilogue, c->stream);
+    if (c->beta != 0) return boxes_launch(&s->blending, a, b, epilogue, c->stream);
+    epilogue.out = c->workspace + s->restaged_at;
+    TRY(boxes_launch(&s->product, a, b, epilogue, c->stream));
+    return relayout_run(&s->restaging, (const void *[]){epilogue.out, NULL}, (void *[]){c->data[p->output], NULL},
+                        c->stream);
 }
 
 const solver conv_hopper = {.name = "conv.hopper",

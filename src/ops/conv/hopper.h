@@ -18,6 +18,10 @@ typedef struct {
     i64 channel, axis[PIXEL_AXES];
 } pixel_strides;
 
+static inline pixel_strides pixel_strides_of(conv_strides s) {
+    return (pixel_strides){s.channel, {s.spatial[2], s.spatial[1], s.spatial[0], s.outer}};
+}
+
 /* How boxes of pixels lie on one axis. They tile y, or in backward data x, and are read from the other. */
 typedef struct {
     i64 size, phases;
@@ -77,3 +81,22 @@ enum { MOST_BOXES = 2 * BOX_WIDEST / 8 };
 int search_boxes(const scene *s, int taps, hopper_tiling *tilings);
 /* The share of an axis's steps that are not left out for lying wholly in the padding. */
 double share_inside(const scene *s, int axis, i64 extent);
+
+enum { MOST_KEPT = 64 };
+
+typedef struct {
+    hopper_tiling tiling;
+    double seconds; /* INFINITY if there is none */
+} contest_entry;
+
+/* Index 0 is for tilings that store straight to the output, and 1 for those that leave partial sums. */
+typedef struct {
+    const scene *scene;
+    sum_strides out[2]; /* the second has no `part` if there can be none */
+    bool always_partial;
+    double bytes; /* that must cross the memory bus */
+    int kept;
+    contest_entry best[2][MOST_KEPT];
+} contest;
+
+void hold_contest(contest *c);

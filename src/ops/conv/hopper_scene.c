@@ -4,10 +4,6 @@
 
 #define FARTHEST ((i64)1 << 28) /* that a coordinate may go, so that sums of a few fit in 32 bits */
 
-static pixel_strides strides_of(conv_strides s) {
-    return (pixel_strides){s.channel, {s.spatial[2], s.spatial[1], s.spatial[0], s.outer}};
-}
-
 static bool is_plain(const conv_axis *a) {
     return a->taps == 1 && !a->pad && a->x == a->y && (a->stride == 1 || a->x == 1);
 }
@@ -72,7 +68,7 @@ bool scene_of(const conv_problem *p, int staging, scene *s) {
                  .tap_axis = -1};
     for (int i = CONV_X; i <= CONV_Y; i++) {
         kiln_tensor t = staged_tensor(p, staging, i);
-        s->stride[i] = strides_of(conv_strides_of(&t));
+        s->stride[i] = pixel_strides_of(conv_strides_of(&t));
     }
     for (int a = 0; a < BATCH; a++) s->axis[a] = p->axis[2 - a];
     s->axis[BATCH] = (conv_axis){p->batch, p->batch, 1, 1, 1, 0};
