@@ -114,6 +114,7 @@ struct solver {
     /* With KILN_PACKED_WEIGHTS, if build has set plan->packed_bytes. Otherwise the snapshot is a plain copy. */
     kiln_status (*pack)(const kiln_plan *plan, const void *weights, void *packed, void *stream);
     cpu_dots needs; /* on a CPU without these it declines every problem */
+    int capability; /* if not 0, likewise on any GPU but NVIDIA's of this one */
 };
 
 struct kiln_plan {

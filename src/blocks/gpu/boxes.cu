@@ -8,17 +8,10 @@
 #include "blocks/gpu/boxes_job.cuh"
 #include "blocks/gpu/boxes_store.cuh"
 
-#define THREADS (NARROW ? 352 : 384) /* registers can only be moved among whole squads */
-#define LEAD_BARRIER 3               /* after each squad's own */
-#define FEEDER_REGISTERS 88
-#define WORKER_REGISTERS 208
+#define FEEDER_REGISTERS 56
+#define WORKER_REGISTERS 224
 
 /* ---- Feeding ---- */
-
-DEVICE void move_corner(box_corner &corner, const box_corner &by, int times) {
-    UNROLL
-    for (int c = 0; c < BOX_RANK; c++) corner.at[c] += times * by.at[c];
-}
 
 DEVICE void fill_stage(const box_operand &o, const tensor_map &map, int side, box_corner corner, turn t) {
     u64 *gate = &the_books().filled[side][t.stage];
@@ -34,7 +27,7 @@ DEVICE void fill_stage(const box_operand &o, const tensor_map &map, int side, bo
     }
 }
 
-DEVICE void feed(const box_operand o, const tensor_map &map, int side) {
+DEVICE void feed(const box_operand &o, const tensor_map &map, int side) {
     for (turn jobs = {}, t = {};;) {
         box_job job = take_job(jobs);
         int reuses = side == BOX_A ? job.reuses : 1;
@@ -67,21 +60,10 @@ DEVICE void feed(const box_operand o, const tensor_map &map, int side) {
 #else
 #define TYPES "f32.f16.f16"
 #endif
-#if NARROW /* the numbers of the operands that follow the sums */
-#define WIDTHS NARROW_WIDTHS
-#define SUMS SUMS_64
-#define SLICE(n) SLICE_WITH(n, "%32", "%33", "%35", "%36", "%37, %38")
-#define EIGHTS "%34"
-#else
-#define WIDTHS EVERY_WIDTH
-#define SUMS SUMS_256
-#define SLICE(n) SLICE_WITH(n, "%128", "%129", "%131", "%132", "%133, %134")
-#define EIGHTS "%130"
-#endif
-#define SLICE_WITH(n, a, b, a_step, b_step, turns)                                                                     \
-    "mov.b64 a, {" a ", 0x40000040}; add.u32 " a ", " a ", " a_step ";"                                                \
-    "mov.b64 b, {" b ", 0x40000040}; add.u32 " b ", " b ", " b_step ";"                                                \
-    "wgmma.mma_async.sync.aligned.m64n" #n "k16." TYPES " {" NAMES_##n "}, a, b, 1, 1, 1, " turns ";"
+#define SLICE(n) \
+    "mov.b64 a, {%128, 0x40000040}; add.u32 %128, %128, %131;" \
+    "mov.b64 b, {%129, 0x40000040}; add.u32 %129, %129, %132;" \
+    "wgmma.mma_async.sync.aligned.m64n" #n "k16." TYPES " {" NAMES_##n "}, a, b, 1, 1, 1, %133, %134;"
 #define BRANCH(n, slices)                                                                                              \
     "width" #n ": wgmma.fence.sync.aligned;" slices "wgmma.commit_group.sync.aligned; bra.uni done;\n"
 #define ONE_SLICE(n) BRANCH(n, SLICE(n))
@@ -90,12 +72,11 @@ DEVICE void feed(const box_operand o, const tensor_map &map, int side) {
 #define SLICE_BYTES(turned) ((turned) ? 16 * 128 : 32)
 
 /* Starts them as one group, and moves a and b past them. */
-#define MULTIPLY(SLICES, sums, a, b, eights)                                                                           \
-    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" WIDTHS(LABEL) "; brx.idx.uni " EIGHTS                \
-                                                                                ", widths;" WIDTHS(SLICES) "done:}"    \
-                 : SUMS(sums), "+r"(a), "+r"(b)                                                                        \
-                 : "r"(eights), "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16), "n"(A_TURNED),       \
-                   "n"(B_TURNED))
+#define MULTIPLY(SLICES, sums, a, b, eights) \
+    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" EVERY_WIDTH(LABEL) ";" \
+                 "brx.idx.uni %130, widths;" EVERY_WIDTH(SLICES) "done:}" \
+                 : SUMS_256(sums), "+r"(a), "+r"(b) \
+                 : "r"(eights), "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16), "n"(A_TURNED), "n"(B_TURNED))
 
 /* Returns once all earlier products are done. */
 DEVICE void multiply(frag_sum *sums, u32 a, u32 b, int slices, int eights) {
@@ -125,8 +106,7 @@ DEVICE u32 await_operand(int ring, const ring_reader &r) {
 }
 
 /* A product's stages are released once the next one has started: a's by lane 0, and b's by lane 1. */
-DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sums, ring_reader &a, ring_reader &b,
-                         int lead) {
+DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sums, ring_reader &a, ring_reader &b) {
     const int eights = p.width / 8u, full = p.slices, fewer = p.last_slices, reuse_step = p.reuse_bytes / 16u;
     u64 *held = &the_books().spare;
     NO_UNROLL
@@ -136,7 +116,6 @@ DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sum
         NO_UNROLL
         do {
             multiply(sums, await_operand(BOX_A, a), columns, slices, eights);
-            if (!NARROW && !--lead) squad_pass(LEAD_BARRIER);
             if (lane_id() < 2) gate_arrive(held);
             held = !lane_id()  ? &the_books().emptied[BOX_A][a.at.stage]
                    : left == 1 ? &the_books().emptied[BOX_B][b.at.stage]
@@ -145,40 +124,37 @@ DEVICE void multiply_job(const box_product &p, const box_job &job, frag_sum *sum
         } while (--left);
     }
     squad_wait(0);
-    squad_settle(sums, WIDEST / 16);
+    squad_settle(sums, BOX_WIDEST / 16);
     if (lane_id() < 2) gate_arrive(held);
 }
 
-DEVICE void work(const box_product &p, int squad) {
+DEVICE void work(const box_product &p, const tensor_map &out, int squad) {
     list_columns(p, squad);
     ring_reader a = reader_of(p.operand[BOX_A], squad), b = reader_of(p.operand[BOX_B], squad);
     follow_last_launch();
-    int lead = NARROW ? 0 : p.lead;
-    for (turn jobs = {};; lead = 0) {
+    for (turn jobs = {};;) {
         box_job job = take_job(jobs);
-        if (agreed(job.steps) < 0) return;
+        if (agreed(job.steps) < 0) return await_stored_boxes();
         job.steps = agreed(job.steps), job.reuses = agreed(job.reuses), job.full_steps = agreed(job.full_steps);
         row_biases biases = load_biases(p, job, squad);
-        frag_sum sums[WIDEST / 16] = {};
-        squad_settle(sums, WIDEST / 16);
-        lead = MIN(lead, job.reuses * MIN(job.steps, b.stages - 1));
-        if (squad && lead) squad_await(LEAD_BARRIER);
-        multiply_job(p, job, sums, a, b, squad ? 0 : lead);
-        store_sums(p, job, squad, sums, biases);
+        frag_sum sums[BOX_WIDEST / 16] = {};
+        squad_settle(sums, BOX_WIDEST / 16);
+        multiply_job(p, job, sums, a, b);
+        store_sums(p, out, job, squad, sums, biases);
     }
 }
 
-KERNEL(boxes, boxes_args, THREADS, NARROW ? 2 : 1) {
+KERNEL(boxes, boxes_args, BOX_THREADS, 1) {
     int wave = agreed(wave_id()), role = wave - WORKING_WAVES;
     if (role == BOX_A || role == BOX_B) map_prefetch(args.map[role]);
     open_books(args.product);
     const box_product &p = the_books().product;
     if (p.admits) admit_next_launch();
     if (role < 0) {
-        if (!NARROW) squad_grow(WORKER_REGISTERS);
-        work(p, wave / SQUAD_WAVES);
+        squad_grow(WORKER_REGISTERS);
+        work(p, args.map[BOX_OUT], wave / SQUAD_WAVES);
     } else {
-        if (!NARROW) squad_shrink(FEEDER_REGISTERS);
+        squad_shrink(FEEDER_REGISTERS);
         if (role < JOB_RING) feed(p.operand[role], args.map[role], role);
         else if (role == JOB_RING) announce_jobs(p);
     }

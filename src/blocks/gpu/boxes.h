@@ -16,17 +16,13 @@ typedef struct {
     int width, reuses;    /* as in boxes_args and box_job */
     int stage_bytes[2];
     int overrun;   /* bytes that are read past a stage of b, to no purpose */
+    bool cut_lines; /* some lines cross the tensor's edge, which slows the copy engine */
+    bool boxed; /* the copy engine stores the tiles */
     int sum_bytes; /* of one stored sum */
     int run_bytes; /* as in boxes_args */
     double waste;  /* bytes of the output's sectors for each byte stored */
     double bytes;  /* that cross the memory bus */
 } boxes_load;
-
-#include <stdlib.h>
-static inline bool boxes_are_narrow(const boxes_load *load) {
-    return load->width <= BOX_LINE && load->jobs <= 264 && load->stage_bytes[0] + load->stage_bytes[1] <= 33000 &&
-           !getenv("WIDE");
-}
 
 /* INFINITY if the rings do not fit. */
 double boxes_seconds(const boxes_load *load, const kiln_device *device);
@@ -35,7 +31,7 @@ typedef struct {
     /* The caller fills these in. Of a divisor it gives the value, of a digit only the counts of phases, columns, groups
      * and splits, and it leaves out the rings, the fields and what the load says. */
     box_product args;
-    boxed_tensor tensors[2];
+    boxed_tensor tensors[3]; /* the last if the load is boxed */
     bool transposed[2]; /* k counts the lines of a box, not the elements in a line */
     bool rows_inner;    /* the output's rows are neighbours, not its columns */
     bool uneven_phases;

@@ -12,10 +12,11 @@
 #include "blocks/gpu/epilogue_args.h"
 #include "blocks/gpu/tensor_map_args.h"
 
-enum { BOX_A, BOX_B };
+enum { BOX_A, BOX_B, BOX_OUT };
 enum { BOX_AXES = 4, BOX_LOOPS = 5, BOX_CHUNKS = 4 /* the last loop */, BOX_RANK = 5, BOX_PHASES = 40 };
 
 enum {
+    BOX_THREADS = 384,
     BOX_LINE = 64,        /* elements on a box's innermost axis, and rows of a squad */
     BOX_WIDEST = 256,     /* columns of a squad */
     BOX_MOST_STAGES = 8,  /* of a ring */
@@ -73,7 +74,9 @@ typedef struct __attribute__((aligned(16))) {
     u32 guards;                    /* the top bit of each field */
     i64 row_stride, group_stride, split_stride, squad_stride, bias_stride;
     epilogue_args epilogue; /* the residual has the output's strides */
-    i32 lead; /* products by which the first squad starts ahead, so that one can multiply while the other stores */
+    /* If there are any, the copy engine stores a tile as this many boxes: the rows, and then the axes of the columns. */
+    i32 out_copies;
+    box_corner per_out_copy;
     i32 admits;
 
     box_axis axis[BOX_AXES];
@@ -81,6 +84,6 @@ typedef struct __attribute__((aligned(16))) {
 } box_product;
 
 typedef struct {
-    tensor_map map[2];
+    tensor_map map[3];
     box_product product;
 } boxes_args;

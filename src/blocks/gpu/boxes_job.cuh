@@ -4,7 +4,6 @@
 #include "blocks/gpu/boxes_args.h"
 #include "blocks/gpu/hopper_copy.cuh"
 
-#define WIDEST (NARROW ? BOX_LINE : BOX_WIDEST)
 #define WORKING_WAVES 8
 #define JOB_STAGES 4
 
@@ -18,7 +17,7 @@ struct box_job {
     int full_steps; /* before the last chunk */
     int reuses;     /* boxes of a in a step */
     int count[BOX_LOOPS], first[BOX_LOOPS];
-    box_corner corner[2];
+    box_corner corner[3];
 };
 
 /* Where a column lies in any tile. */
@@ -32,7 +31,8 @@ struct books {
     box_column columns[2][BOX_WIDEST];
     box_job jobs[JOB_STAGES];
     u64 filled[3][BOX_MOST_STAGES], emptied[3][BOX_MOST_STAGES];
-    u64 spare; /* takes arrivals that mean nothing */
+    bytes16 sink; /* takes stores that mean nothing, */
+    u64 spare; /* and this arrivals */
 };
 static_assert(sizeof(books) <= BOX_BOOK_BYTES, "the books must fit before the rings");
 
@@ -71,6 +71,11 @@ DEVICE void await_emptied(int ring, turn t) { gate_wait(&the_books().emptied[rin
 /* The compiler knows the result to be the same in all lanes. */
 DEVICE int agreed(int value) { return wave_read(value, 0); }
 
+DEVICE void move_corner(box_corner &corner, const box_corner &by, int times) {
+    UNROLL
+    for (int c = 0; c < BOX_RANK; c++) corner.at[c] += times * by.at[c];
+}
+
 DEVICE int digit_of(int number, const box_digit &digit) {
     number = quotient(number, digit.below);
     return take_digit(number, digit.count);
@@ -86,7 +91,7 @@ DEVICE int place_on_axis(const box_product &p, box_job &job, int number, int a, 
     int extent = (int)axis.column.count.value, column = digit_of(number, axis.tile) * extent;
     int present = quotient(axis.size - phase + phases - 1, axis.phase.count) - column;
     last = (u32)(MIN(present, extent) - 1) << axis.shift;
-    out = (column * phases + phase) * axis.out_stride;
+    out = (job.corner[BOX_OUT].at[1 + a] = column * phases + phase) * axis.out_stride;
 
     const box_phase &loop = p.phase[axis.first_phase + phase];
     int at = loop.start[BOX_B] + column * axis.stride, step = (int)axis.step.value, in_a = axis.coordinate[BOX_A];
@@ -132,6 +137,7 @@ DEVICE void describe_job(const box_product &p, box_job &job, int number) {
         out += (i64)wave_read_xor((u32)(out >> 32), mask) << 32 | wave_read_xor((u32)out, mask);
     }
     if (!lane) {
+        job.corner[BOX_OUT].at[0] = group * p.rows + row;
         job.row = row, job.group = group, job.last = p.guards + last;
         job.out = out + group * p.group_stride + split * p.split_stride;
     }

@@ -15,7 +15,7 @@ DEVICE int squad_thread() { return (u32)thread_id() % SQUAD_THREADS; }
 DEVICE int first_wave_row() { return squad_thread() / WAVE * 16; }
 
 DEVICE void list_columns(const box_product &args, int squad) {
-    for (int i = squad_thread(); i < WIDEST; i += SQUAD_THREADS) {
+    for (int i = squad_thread(); i < BOX_WIDEST; i += SQUAD_THREADS) {
         box_column column = {};
         int place = i + squad * args.squad_columns;
         UNROLL
@@ -117,6 +117,38 @@ DEVICE void add_piece(const piece &p, int squad, const void *tensor, float facto
     for (int i = 0; i < PIECE_SIZE; i++) values[i] += factor * to_f32(*place_of_value(p, i));
 }
 
+/* ---- Where the output is channels-last, the copy engine can take a whole tile while the squads go on. ---- */
+
+#define CAN_BOX (ROWS_INNER && out_type_bytes == 2)
+
+DEVICE char *boxed_lines(const box_product &args, int squad) { return shared_memory() + BOX_BOOK_BYTES + squad * args.width * 128; }
+DEVICE void both_squads_barrier() { squad_await(3); }
+
+DEVICE void await_stored_boxes() {
+    if (CAN_BOX && !thread_id()) await_boxes_read();
+}
+
+DEVICE void write_lines(char *lines, int count, const float *values) {
+    int line = lane_id() / 16 * 8 + lane_id() % 8, row = first_wave_row() + (lane_id() & 8);
+    UNROLL
+    for (int f = 0; f < PIECE_FRAGS; f++) {
+        u32 words[4];
+        UNROLL
+        for (int i = 0; i < 4; i++) words[i] = pack(values, 4 * f + i, 2, elem());
+        void *to = tile_at((elem *)lines, BOX_LINE, line, row, 16 * f);
+        store_matrices(16 * f + line < count ? to : &the_books().sink, words, true);
+    }
+}
+
+DEVICE void store_boxes(const box_product &args, const tensor_map &map, box_corner corner) {
+    squad_publish();
+    both_squads_barrier();
+    if (thread_id()) return;
+    for (int i = 0; i < args.out_copies; i++, move_corner(corner, args.per_out_copy, 1))
+        store_box(map, corner.at, boxed_lines(args, i));
+    commit_boxes();
+}
+
 /* The two rows of which a thread holds sums. */
 struct row_biases {
     float of[2];
@@ -139,7 +171,7 @@ DEVICE float sum_scaled(float sum, float alpha, float bias) {
     return sum;
 }
 
-DEVICE void store_sums(const box_product &args, const box_job &job, int squad, const frag_sum *sums,
+DEVICE void store_sums(const box_product &args, const tensor_map &map, const box_job &job, int squad, const frag_sum *sums,
                        row_biases biases) {
     const epilogue_args e = args.epilogue;
     int row = job.row + squad * args.squad_rows;
@@ -151,11 +183,14 @@ DEVICE void store_sums(const box_product &args, const box_job &job, int squad, c
                args.run_bytes,
                job.last,
                args.guards};
+    bool boxed = CAN_BOX && !HAS_RESIDUAL && args.out_copies && e.beta == 0;
+    char *lines = boxed_lines(args, squad);
+    if (boxed) await_stored_boxes(), both_squads_barrier();
     NO_UNROLL
-    for (int first = 0, width = args.width; first < (NARROW ? 1 : width); first += BOX_LINE, p.columns += BOX_LINE) {
+    for (int first = 0, width = args.width; first < width; first += BOX_LINE, p.columns += BOX_LINE) {
         float values[PIECE_SIZE];
         UNROLL
-        for (int f = 0; f < WIDEST / 16; f += PIECE_FRAGS) { /* registers cannot be indexed by `first` */
+        for (int f = 0; f < BOX_WIDEST / 16; f += PIECE_FRAGS) { /* registers cannot be indexed by `first` */
             if (first != 16 * f) continue;
             UNROLL
             for (int i = 0; i < PIECE_SIZE; i++)
@@ -165,9 +200,14 @@ DEVICE void store_sums(const box_product &args, const box_job &job, int squad, c
         if (HAS_RESIDUAL) add_piece(p, squad, e.residual, e.gamma, values);
         UNROLL
         for (int i = 0; i < PIECE_SIZE; i++) values[i] = function_value(FUNCTION, e.function, values[i]);
+        if (boxed) {
+            write_lines(lines + first * 128, width - first, values);
+            continue;
+        }
         squad_barrier(1 + squad);
         write_piece(p, values);
         squad_barrier(1 + squad);
         move_piece<true>(p, e.out);
     }
+    if (boxed) store_boxes(args, map, job.corner[BOX_OUT]);
 }

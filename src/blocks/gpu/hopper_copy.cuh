@@ -24,6 +24,16 @@ DEVICE void copy_box(void *to, const tensor_map &map, const int at[5], u64 *gate
                  : "memory");
 }
 
+/* The other way, leaving out what lies outside the tensor. The thread then commits its boxes, and waits until they have
+ * been read before their memory is written again or the block ends. */
+DEVICE void store_box(const tensor_map &map, const int at[5], const void *from) {
+    asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4, %5}], [%6];" ::"l"(&map),
+                 "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(shared_address(from)) : "memory");
+}
+
+DEVICE void commit_boxes() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+DEVICE void await_boxes_read() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
 /* Both addresses and the count are multiples of 16. */
 DEVICE void copy_bulk(void *to, const void *from, int bytes, u64 *gate) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(

@@ -34,9 +34,8 @@
 #define NAMES_248 NAMES_240 ", %120, %121, %122, %123"
 #define NAMES_256 NAMES_248 ", %124, %125, %126, %127"
 
-#define NARROW_WIDTHS(F) F(8) F(16) F(24) F(32) F(40) F(48) F(56) F(64)
 #define EVERY_WIDTH(F)                                                                                                 \
-    NARROW_WIDTHS(F)                                                                                                   \
+    F(8) F(16) F(24) F(32) F(40) F(48) F(56) F(64)                                                                                                   \
     F(72)                                                                                                              \
     F(80) F(88) F(96) F(104) F(112) F(120) F(128) F(136) F(144) F(152) F(160) F(168) F(176) F(184) F(192) F(200)       \
         F(208) F(216) F(224) F(232) F(240) F(248) F(256)

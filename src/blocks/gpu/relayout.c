@@ -54,7 +54,7 @@ static i64 describe_job(relayout_job *job, const kiln_tensor *t, i64 groups, int
     while (lanes > 1 && round_up(job->runs, lanes) > job->runs + job->runs / 4) lanes /= 2;
     job->lanes = divisor_of(lanes);
     job->blocks_in_pixel = divisor_of(ceil_div(job->runs, lanes));
-    return job->blocks_in_pixel.value * ceil_div(job->pixels / pixels, THREADS / lanes);
+    return job->blocks_in_pixel.value * ceil_div(job->pixels, THREADS / lanes * max_of(pixels, RELAYOUT_PIXELS));
 }
 
 kiln_status relayout_build(relayout_plan *plan, const problem *p, const kiln_tensor *const tensors[2],

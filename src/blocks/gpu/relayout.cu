@@ -8,44 +8,59 @@
 
 #define PER_WORD (4 / elem_bytes)
 
-DEVICE void relayout_tile(const relayout_job &job, int block, int pixels, int channels) {
-    int down = thread_id();
-    index_t run =
-        take_digit(down, job.lanes) + (index_t)take_digit(block, job.blocks_in_pixel) * (index_t)job.lanes.value;
-    index_t pixel = ((index_t)block * quotient(THREADS, job.lanes) + down) * pixels;
-    if (pixel >= (index_t)job.pixels || run >= (index_t)job.runs) return;
+/* Where a run of pixels starts in the tensor. */
+DEVICE index_t pixel_offset(const relayout_job &job, index_t pixel) {
+    index_t offset = 0;
+    UNROLL
+    for (int i = 0; i < 3; i++) offset += take_digit(pixel, job.size[i]) * (index_t)job.stride[i];
+    return offset + pixel * (index_t)job.stride[3];
+}
 
-    index_t group = run, channel = take_digit(group, job.group_runs) * channels, rest = pixel;
-    index_t offset = (group * (index_t)job.channels + channel) * (index_t)job.channel_stride;
+DEVICE void store_pixel(elem *to, const u32 (*in)[4], int p, int channels) {
+    u32 out[4] = {};
     UNROLL
-    for (int i = 0; i < 3; i++) offset += take_digit(rest, job.size[i]) * (index_t)job.stride[i];
-    offset += rest * (index_t)job.stride[3];
+    for (int c = 0; c < channels; c++) {
+        u32 bits = in[c][p / PER_WORD] >> p % PER_WORD * 8 * elem_bytes & 0xffffffffu >> (32 - 8 * elem_bytes);
+        out[c / PER_WORD] |= bits << c % PER_WORD * 8 * elem_bytes;
+    }
+    store_words(to, out, channels * elem_bytes);
+}
 
-    u32 in[16][4] = {};
+template <int PIXELS> DEVICE void relayout_tile(const relayout_job &job, int block, int channels) {
+    const int runs = CEIL_DIV(RELAYOUT_PIXELS, PIXELS);
+    int down = thread_id(), apart = quotient(THREADS, job.lanes) * PIXELS;
+    index_t run = take_digit(down, job.lanes) + (index_t)take_digit(block, job.blocks_in_pixel) * (index_t)job.lanes.value;
+    if (run >= (index_t)job.runs) return;
+    index_t first = (index_t)block * runs * apart + down * PIXELS, group = run;
+    index_t channel = take_digit(group, job.group_runs) * channels;
+    const elem *from = (const elem *)job.from + (group * (index_t)job.channels + channel) * (index_t)job.channel_stride;
+
+    u32 in[runs][16][4] = {};
     UNROLL
-    for (int c = 0; c < channels; c++)
-        if (channel + c < (index_t)job.channels)
-            load_words(in[c], (const elem *)job.from + (offset + c * (index_t)job.channel_stride), pixels * elem_bytes);
-    UNROLL
-    for (int p = 0; p < pixels; p++) {
-        u32 out[4] = {};
+    for (int r = 0; r < runs; r++) {
+        index_t pixel = first + r * apart, offset = pixel_offset(job, pixel);
         UNROLL
-        for (int c = 0; c < channels; c++) {
-            u32 bits = in[c][p / PER_WORD] >> p % PER_WORD * 8 * elem_bytes & 0xffffffffu >> (32 - 8 * elem_bytes);
-            out[c / PER_WORD] |= bits << c % PER_WORD * 8 * elem_bytes;
-        }
-        store_words((elem *)job.to + ((pixel + p) * (index_t)job.runs + run) * channels, out, channels * elem_bytes);
+        for (int c = 0; c < channels; c++)
+            if (pixel < (index_t)job.pixels && channel + c < (index_t)job.channels)
+                load_words(in[r][c], from + (offset + c * (index_t)job.channel_stride), PIXELS * elem_bytes);
+    }
+    UNROLL
+    for (int i = 0; i < runs * PIXELS; i++) {
+        index_t pixel = first + i / PIXELS * apart + i % PIXELS;
+        if (pixel < (index_t)job.pixels)
+            store_pixel((elem *)job.to + (pixel * (index_t)job.runs + run) * channels, in[i / PIXELS], i % PIXELS, channels);
     }
 }
 
 /* The length of a run follows from the image's size, which must not make for more kernels. */
 DEVICE void relayout_block(const relayout_job &job, int block, int channels) {
-    UNROLL
-    for (int pixels = 1; pixels <= MIN(8, 16 / elem_bytes); pixels *= 2)
-        if (pixels == (int)job.pixel_run) relayout_tile(job, block, pixels, channels);
+    if (job.pixel_run == 8) relayout_tile<MIN(8, 16 / elem_bytes)>(job, block, channels);
+    else if (job.pixel_run == 4) relayout_tile<4>(job, block, channels);
+    else if (job.pixel_run == 2) relayout_tile<2>(job, block, channels);
+    else relayout_tile<1>(job, block, channels);
 }
 
-KERNEL(relayout, relayout_args, THREADS, 1) {
+KERNEL(relayout, relayout_args, THREADS, 4) {
     if (ADMITS) admit_next_launch();
     follow_last_launch();
     bool second = block_id() >= (int)args.first_blocks;

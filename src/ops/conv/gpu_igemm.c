@@ -17,6 +17,18 @@ typedef struct {
     phases_args phases; /* all but its product */
 } state;
 
+static bool has_tile(const gemm_tiling *t, int m, int n, bool hopper) { return t->tile.m == m && t->tile.n == n && t->tile.hopper == hopper; }
+
+/* Beside conv.hopper this solver takes small problems, on which it starts sooner, and pointwise channels-first ones that
+ * only it can read in place. Between them the two keep to eight kernels. */
+static int tier_of(const conv_problem *p, const gemm *g, bool usual, const gemm_tiling *t) {
+    if (!conv_hopper_takes(p)) return !(usual && t->is_usual);
+    bool small = has_tile(t, 64, 64, true), pointwise_first = conv_taps(p) == 1 && p->x.channel != 1;
+    bool in_place = g->swapped && !g->access[GEMM_B].along_k && g->access[GEMM_B].run == CONV_PIXEL_RUN;
+    if (in_place && p->output != CONV_W) return t->partial || !(small || has_tile(t, 256, 128, true)) ? 2 : 0;
+    return usual && (small || (has_tile(t, 16, 16, false) && !t->partial && !pointwise_first)) ? 0 : 2;
+}
+
 /* `usual` says that the staging is the one that estimating keeps to. */
 static void propose_staging(const conv_problem *p, int staging, bool usual, const conv_product *product,
                             proposals *out) {
@@ -25,7 +37,7 @@ static void propose_staging(const conv_problem *p, int staging, bool usual, cons
     int count = gemm_tilings(&product->gemm, p->base.device, problem_bytes(&p->base), tilings);
     for (const gemm_tiling *t = tilings; t < tilings + count; t++) {
         char words[64];
-        offer_in_tier(out, 2 * conv_hopper_takes(p) + !(usual && t->is_usual));
+        offer_in_tier(out, tier_of(p, &product->gemm, usual, t));
         gemm_describe(&product->gemm, t, words, sizeof words);
         offer(out, &(config){*t, staging}, sizeof(config), t->seconds + copying.seconds,
               copying.workspace + t->workspace, "%s%s", words, copying.words);
@@ -38,9 +50,10 @@ static int run_of(const conv_product *product, int input) {
 
 /* An input is usually staged unless it has runs that do not depend on the image's size, or the widest. */
 static int usual_staging(const conv_problem *p, const conv_product *direct) {
+    if (p->output == CONV_W && p->x.channel != 1 && p->y.channel != 1 && conv_hopper_takes(p)) return 3;
     int staging = 0, widest = 16 / type_bytes(p->type);
     for (int i = GEMM_A; i <= GEMM_B; i++) staging |= (run_of(direct, i) < widest) << i;
-    return staging && p->output == CONV_W && p->x.channel != 1 ? 3 : staging;
+    return conv_reads_y_in_place(p) ? staging & ~1 : staging;
 }
 
 static void propose(const problem *base, proposals *out) {
@@ -49,7 +62,7 @@ static void propose(const problem *base, proposals *out) {
     conv_product_of(p, 0, &direct);
     int usual = base->flops && conv_x_pixels(p) ? usual_staging(p, &direct) : -1;
     propose_staging(p, 0, usual <= 0, &direct, out);
-    for (int staging = 1; staging < 4 && usual > 0; staging++) {
+    for (int staging = 1; staging < 4 && usual >= 0; staging++) {
         conv_product_of(p, staging, &product);
         /* Each copy must lengthen its operand's runs, and its padding must not shorten the other's. */
         bool gains = true;

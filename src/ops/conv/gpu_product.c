@@ -141,6 +141,17 @@ static tensor_view view_of(const conv_problem *p, int staging, gemm *g, int inde
     return (tensor_view){&g->view[view], conv_strides_of(&t), t.shape[1] / (index == CONV_W ? 1 : p->groups)};
 }
 
+/* Runs of pixels follow from the image's size, and each length would make for another kernel. So there are two: a long
+ * one, and single pixels. Where conv.hopper takes what is aligned to 16 bytes, the long one is half that. */
+static void coarsen_pixel_runs(const conv_problem *p, int staging, gemm *g) {
+    int longest = widest_access(&p->base, p->output_type);
+    if (conv_hopper_takes(p)) {
+        longest = staging & 1 ? 1 : CONV_PIXEL_RUN;
+        if (!g->access[GEMM_B].along_k) g->access[GEMM_B].run = (int)min_of(g->access[GEMM_B].run, CONV_PIXEL_RUN);
+    }
+    g->access[GEMM_OUT].run = g->access[GEMM_OUT].run < longest ? 1 : longest;
+}
+
 void conv_product_of(const conv_problem *p, int staging, conv_product *product) {
     *product = (conv_product){.gemm = {.type = p->type, .epilogue = conv_epilogue_form(p)}};
     gemm *g = &product->gemm;
@@ -171,7 +182,7 @@ void conv_product_of(const conv_problem *p, int staging, conv_product *product) 
     g->reused[weights ? GEMM_B : GEMM_A] = conv_taps(p) > 1 && pixel_bytes < LINE_BYTES;
     g->grows_in_k = weights;
     gemm_settle(g, &p->base);
-    /* Runs of pixels follow from the image's size, and each length would make for another kernel. */
-    if (!weights && g->swapped && g->access[GEMM_OUT].run < widest_access(&p->base, p->output_type))
-        g->access[GEMM_OUT].run = 1;
+    if (!weights && g->swapped) coarsen_pixel_runs(p, staging, g);
+    gemm_access *y = &g->access[g->swapped ? GEMM_B : GEMM_A];
+    if (conv_reads_y_in_place(p) && y->along_k && y->run < 16 / type_bytes(p->type)) y->run = 1;
 }

@@ -5,6 +5,8 @@
 #include "ops/conv/conv.h"
 #include "ops/conv/gpu_phases_args.h"
 
+enum { CONV_PIXEL_RUN = 4 };
+
 typedef struct {
     gemm gemm;   /* settled */
     bool phased; /* it runs on gpu_phases.cu, with the next two */

@@ -95,7 +95,7 @@ static bool route_of(const conv_problem *p, route *r) {
     return true;
 }
 
-static void offer_entry(const route *r, const contest *c, const contest_entry *e, bool is_partial, proposals *out) {
+static void offer_entry(const conv_problem *p, const route *r, const contest *c, const contest_entry *e, bool is_partial, proposals *out) {
     static const char *const shares[] = {"rows", "columns", "steps"};
     const hopper_tiling *t = &e->tiling;
     if (getenv("FEATURES")) {
@@ -105,18 +105,20 @@ static void offer_entry(const route *r, const contest *c, const contest_entry *e
         for (int a = 0; a < BATCH; a++) inside *= share_inside(c->scene, a, t->extent[a]);
         boxes_plan b = {0};
         tiling_lower(c->scene, t, &c->out[is_partial], &b);
-        printf("F\t%dx%dx%dx%d,%d,%d,%d,%d\t%ld %f %f %d %d %d %d %d %d %f %f %f %d %d %f %f %d %d\n", t->extent[3],
-               t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits, l.jobs, l.steps,
+        printf("F\t%dx%dx%dx%d,%d,%d,%d,%d,%d\t%ld %f %f %d %d %d %d %d %d %f %f %f %d %d %f %f %d %d\n", t->extent[3],
+               t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits, t->boxed, l.jobs, l.steps,
                l.slices, l.width, l.reuses, l.stage_bytes[0], l.stage_bytes[1], l.sum_bytes, l.run_bytes, l.waste,
                c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, r->copying.seconds * 1e6,
-               is_partial * 4.0 * c->out[1].part * tiling_parts(t), b.rows_inner, boxes_are_narrow(&l));
+               is_partial * 4.0 * c->out[1].part * tiling_parts(t), b.rows_inner, l.boxed);
     }
+    /* Split data passes seldom pay, and a channels-first pointwise layer has kernels enough without them. */
+    offer_in_tier(out, !conv_hopper_takes(p) || (is_partial && p->output != CONV_W && conv_taps(p) == 1));
     char channels[32] = "";
     if (t->channels) snprintf(channels, sizeof channels, " channels=%d", t->channels);
     size_t workspace = r->sums_at + (is_partial ? gemm_partial_bytes(&r->finish, tiling_parts(t)) : 0);
     offer(out, &(config){*t, is_partial}, sizeof(config), e->seconds + r->copying.seconds, workspace,
-          "box=%dx%dx%dx%d taps=%d%s share=%s split=%d%s%s", t->extent[3], t->extent[2], t->extent[1], t->extent[0],
-          t->taps, channels, shares[t->share], t->splits, r->copying.words,
+          "box=%dx%dx%dx%d taps=%d%s share=%s split=%d%s%s%s", t->extent[3], t->extent[2], t->extent[1], t->extent[0],
+          t->taps, channels, shares[t->share], t->splits, t->boxed ? " boxed" : "", r->copying.words,
           r->folds      ? " fold"
           : r->restages ? " restage"
                         : "");
@@ -132,9 +134,7 @@ static const char *why_not(const conv_problem *p) {
 }
 
 bool conv_hopper_takes(const conv_problem *p) {
-    /* With few channels, staging y would cost more than the product. */
-    if (p->output == CONV_W && p->channels < FEWEST_ROWS && p->y.channel != 1) return false;
-    return !why_not(p) && (p->pass == PASS_BACKWARD_DATA ? p->channels : p->filters) >= FEWEST_ROWS;
+    return !why_not(p) && !conv_reads_y_in_place(p) && (p->pass == PASS_BACKWARD_DATA ? p->channels : p->filters) >= FEWEST_ROWS;
 }
 
 static void propose(const problem *base, proposals *out) {
@@ -144,9 +144,8 @@ static void propose(const problem *base, proposals *out) {
     if (!route_of(p, &r)) return decline(out, "the copy engine cannot read its inputs");
     contest c = {&r.scene, {r.out[0], r.out[1]}, r.folds && p->output == CONV_W, problem_bytes(base)};
     hold_contest(&c);
-    offer_in_tier(out, !conv_hopper_takes(p));
     for (int i = 0; i < 2 * c.kept; i++)
-        if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(&r, &c, &c.best[i % 2][i / 2], i % 2, out);
+        if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(p, &r, &c, &c.best[i % 2][i / 2], i % 2, out);
 }
 
 /* The same kernel stores straight to a channels-first output, one element at a time. */
@@ -156,7 +155,7 @@ static kiln_status build_restaging(const conv_problem *p, const route *r, const 
     direct.stride[CONV_X] = pixel_strides_of(p->x);
     sum_strides out = output_strides(&direct);
     tiling_lower(&r->scene, t, &out, &s->blending);
-    s->blending.rows_inner = true, load.run_bytes = 2;
+    s->blending.rows_inner = true, s->blending.args.out_copies = 0, load.run_bytes = 2;
     epilogue_form epilogue = conv_epilogue_form(p);
     TRY(boxes_build(&s->blending, &load, p->type, &epilogue, p->base.device));
     return relayout_build(&s->restaging, &p->base, (const kiln_tensor *[]){&r->restaged, NULL}, (i64[]){1, 1});
@@ -209,7 +208,7 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
 
 const solver conv_hopper = {.name = "conv.hopper",
                             .family = &conv_family,
-                            .kind = DEVICE_GPU,
+                            .kind = DEVICE_GPU, .capability = 90,
                             .propose = propose,
                             .state_size = sizeof(state),
                             .build = build,

@@ -53,6 +53,7 @@ typedef struct {
     int taps;     /* that share a box, or in backward weights a tile */
     int channels; /* in a tile of backward weights */
     int splits;
+    bool boxed; /* the copy engine stores the tiles */
 } hopper_tiling;
 
 static inline int tiling_pixels(const hopper_tiling *t) {

@@ -11,13 +11,14 @@ static bool enter(contest *c, const hopper_tiling *t, boxes_load *load) {
     const kiln_device *device = s->p->base.device;
     bool partial = tiling_parts(t) > 1 || c->always_partial;
     if ((partial && !c->out[1].part) || !tiling_load(s, t, &c->out[partial], load)) return false;
+    if (t->boxed && !load->boxed) return false;
     load->bytes = c->bytes;
     double inside = 1, rounds = (double)ceil_div(load->jobs, device->units);
     for (int a = 0; a < BATCH; a++) inside *= share_inside(s, a, t->extent[a]);
-    load->steps *= inside + (1 - inside) / rounds; /* the longest job sets the pace of a single round */
+    load->steps *= inside + 0.8 * (1 - inside) / rounds; /* the longest job sets the pace of a single round */
     double seconds = boxes_seconds(load, device);
     if (partial)
-        seconds += 1.2 * LAUNCH_SECONDS + 4.0 * (double)c->out[1].part * tiling_parts(t) / device->gpu.memory_rate;
+        seconds += 3.5 * LAUNCH_SECONDS + 5.6 * (double)c->out[1].part * tiling_parts(t) / device->gpu.memory_rate;
     contest_entry *best = c->best[partial];
     int at = c->kept;
     for (; at && seconds < best[at - 1].seconds; at--)
@@ -32,6 +33,7 @@ static void enter_splits(contest *c, hopper_tiling t) {
     t.splits = 1;
     enter(c, &t, &load);
     if (!load.jobs) return;
+    if (c->out[0].row == 1) t.boxed = true, enter(c, &t, &(boxes_load){0}), t.boxed = false;
     i64 units = c->scene->p->base.device->units, jobs = load.jobs, last = 1;
     double steps = load.steps * load.reuses;
     i64 fewest = (i64)ceil(steps * load.slices * 16 / LONGEST_SUM);

@@ -93,6 +93,22 @@ static void weigh_stores(const scene *s, const layout *l, const sum_strides *out
         1 + (double)(line_bytes < 128 ? line_bytes < SECTOR_BYTES ? 96 : 32 : 0) / (double)(together * out->bytes);
 }
 
+/* The axis on which each squad has a box of its own of the output, -1 if it is the rows, or BOX_AXES if they share one. */
+static int squad_axis(const hopper_tiling *t, const layout *l) {
+    int outer = BOX_AXES - 1;
+    while (outer && l->extent[outer] == 1) outer--;
+    return t->share == SHARE_ROWS ? -1 : l->extent[outer] % 2 == 0 && l->columns == 2 * l->width ? outer : BOX_AXES;
+}
+
+static bool can_box(const scene *s, const hopper_tiling *t, const layout *l, const sum_strides *out, const boxes_load *load) {
+    bool can = rows_are_inner(out) && !out->part && load->run_bytes == 16 && !is_weights(s) && !s->p->has_residual &&
+               (s->p->groups == 1 || s->rows % tiling_rows(t) == 0);
+    for (int i = 0, halved = squad_axis(t, l); i < BOX_AXES; i++)
+        can &= (l->size[i] == 1 || out->column[l->column[i]] > 0) && l->phases[i] <= BOX_LONGEST_STRIDE &&
+               l->extent[i] * l->phases[i] <= (i == halved ? 2 : 1) * BOX_LONGEST;
+    return can;
+}
+
 bool tiling_load(const scene *s, const hopper_tiling *t, const sum_strides *out, boxes_load *load) {
     layout l;
     if (!layout_of(s, t, &l)) return false;
@@ -117,6 +133,8 @@ bool tiling_load(const scene *s, const hopper_tiling *t, const sum_strides *out,
     int spare = (t->share == SHARE_COLUMNS ? 2 : 1) * l.width - l.columns;
     load->overrun = (is_weights(s) != s->pixels_inner ? spare / BOX_LINE * l.copy_lines : spare) * BOX_LINE_BYTES;
     weigh_stores(s, &l, out, load);
+    load->cut_lines = !s->pixels_inner && s->depth % BOX_LINE && s->depth < 4 * (i64)BOX_LINE;
+    load->boxed = t->boxed && can_box(s, t, &l, out, load);
     return jobs < 1e9 && span < 2e9 && most_steps * (t->splits + 1) < 1e9 && load->stage_bytes[BOX_B] < 1 << 17 &&
            most_steps / t->splits * load->slices * 16 <= LONGEST_SUM;
 }
@@ -234,6 +252,15 @@ static void lay_pixels(const scene *s, const hopper_tiling *t, const layout *l, 
         y->squad_bytes = x->squad_bytes = args->slices * (s->pixels_inner ? 32 : 16 * BOX_LINE_BYTES);
 }
 
+static void lay_output(const scene *s, const hopper_tiling *t, const layout *l, const sum_strides *out, boxes_plan *plan) {
+    int halved = squad_axis(t, l);
+    lay_axis(&plan->tensors[BOX_OUT], 0, s->p->groups * s->rows, 1, BOX_LINE, 1);
+    for (int i = 0; i < BOX_AXES; i++)
+        lay_axis(&plan->tensors[BOX_OUT], 1 + i, l->size[i], out->column[l->column[i]], l->extent[i] / (i == halved ? 2 : 1), l->phases[i]);
+    plan->args.out_copies = halved < BOX_AXES ? 2 : 1;
+    if (halved < BOX_AXES) plan->args.per_out_copy.at[1 + halved] = halved < 0 ? BOX_LINE : (i32)(l->extent[halved] / 2 * l->phases[halved]);
+}
+
 void tiling_lower(const scene *s, const hopper_tiling *t, const sum_strides *out, boxes_plan *plan) {
     layout l;
     layout_of(s, t, &l);
@@ -244,6 +271,7 @@ void tiling_lower(const scene *s, const hopper_tiling *t, const sum_strides *out
                                    .size = (i32)l.size[i],
                                    .out_stride = out->column[l.column[i]]};
     lay_b(s, t, &l, plan);
+    if (t->boxed) lay_output(s, t, &l, out, plan);
     (is_weights(s) ? lay_pixels : lay_taps)(s, t, &l, plan);
 
     box_operand *a = &args->operand[BOX_A];
