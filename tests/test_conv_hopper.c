@@ -3,8 +3,6 @@
 #include "support/sizes.h"
 #include "support/testing.h"
 
-#include <stdio.h>
-
 typedef struct {
     const char *way; /* words that some choice must have */
     u32 pass;
@@ -21,7 +19,7 @@ static const layer layers[] = {
     {"share=steps", 2, true, {9, 64, 65, 67}, 40, 3, 1, 1},
     {"taps=1 share", 0, true, {3, 72, 1301}, 200, 3, 3, 1},
     {"taps=7", 0, true, {3, 64, 30001}, 64, 7, 1, 9, 3},
-    {"taps=4 channels=64", 2, true, {3, 64, 3001}, 128, 7, 1, 9, 3},
+    {"taps=4 channels=64", 2, true, {3, 64, 30001}, 128, 7, 1, 9, 3},
     {"taps=2", 1, true, {8, 128, 57, 55}, 72, 3, 2, 1},
     {"taps=1", 1, true, {8, 128, 31, 30}, 72, 1, 2, 0},
     {"box=", 0, true, {5, 64, 33, 33}, 128, 3, 1, 12, 12},
@@ -67,7 +65,7 @@ static void check_choices(kiln_device *device, bool runs, const kiln_conv *conv,
         kiln_plan_destroy(plan);
         found += strstr(choices[i].text, way) != NULL;
     }
-    if (!found) print_error("no choice has \"%s\"; the first is %s", way, choices[0].text), puts("");
+    if (!found) fail_msg("no choice has \"%s\"; the first is %s", way, choices[0].text);
 }
 
 /* True if the device can run what it plans. */

@@ -163,7 +163,8 @@ static void check_family(selftest *s, const family *f) {
     bool takes_all = s->device->kind != DEVICE_GPU || s->device->gpu.matrix_unit == MATRIX_MMA;
     for (int i = 0; takes_all && solvers[i]; i++)
         if (solvers[i]->family == f && solvers[i]->kind == s->device->kind &&
-            solvers[i]->needs <= s->device->cpu.dots && (!solvers[i]->capability || solvers[i]->capability == s->device->gpu.capability) && !s->reached[i])
+            solvers[i]->needs <= s->device->cpu.dots &&
+            (!solvers[i]->capability || solvers[i]->capability == s->device->gpu.capability) && !s->reached[i])
             observe(s, (kiln_selftest_event){.choice = solvers[i]->name}, KILN_OK);
 }
 

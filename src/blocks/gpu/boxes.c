@@ -5,7 +5,8 @@
 enum { RING_ALIGNMENT = 1024 };
 
 static int first_ring_at(const boxes_load *load) {
-    i64 pieces = 2 * (i64)BOX_LINE * BOX_PITCH * load->sum_bytes, lines = load->boxed ? 2 * load->width * BOX_LINE_BYTES : 0;
+    i64 pieces = 2 * (i64)BOX_LINE * BOX_PITCH * load->sum_bytes,
+        lines = load->boxed ? 2 * load->width * BOX_LINE_BYTES : 0;
     return (int)round_up(BOX_BOOK_BYTES + max_of(pieces, lines), RING_ALIGNMENT);
 }
 
@@ -40,7 +41,8 @@ double boxes_seconds(const boxes_load *load, const kiln_device *device) {
     if (!size_rings(load, device, stages)) return INFINITY;
     double rounds = (double)ceil_div(load->jobs, device->units), share = (double)load->jobs / rounds / device->units;
     double job = 870 + load->steps * load->reuses * product_cycles(load, stages, share) + store_cycles(load, rounds);
-    double busy = (5900 + rounds * job) / unit_cycles_per_second(device), moving = 0.94 * load->bytes / device->gpu.memory_rate;
+    double busy = (5900 + rounds * job) / unit_cycles_per_second(device),
+           moving = 0.94 * load->bytes / device->gpu.memory_rate;
     return fmax(busy, moving) + 0.37 * fmin(busy, moving);
 }
 
@@ -87,24 +89,19 @@ kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, cons
         at += o->stages * o->stage_bytes;
     }
 
-
     /* Each block should meet every phase as often. */
-    i64 phases = args->row_tile.below.value,
-        blocks = min_of(load->jobs, device->units);
+    i64 phases = args->row_tile.below.value, blocks = min_of(load->jobs, device->units);
     bool turns = plan->uneven_phases && 8 * (blocks % phases) <= blocks / 2;
     if (turns) blocks -= blocks % phases;
     args->phase_turn = divisor_of(turns ? blocks : INT32_MAX);
-    plan->shape = (launch_shape){.blocks = blocks,
-                                 .threads = BOX_THREADS,
-                                 .shared_bytes = at + load->overrun,
-                                 .early = true};
+    plan->shape =
+        (launch_shape){.blocks = blocks, .threads = BOX_THREADS, .shared_bytes = at + load->overrun, .early = true};
 
     kernel_prefix prefix = {0};
     epilogue_prefix(&prefix, epilogue);
     prefix_type(&prefix, "elem", type);
-    PREFIX_CONSTS(&prefix, {"IS_BF16", type == KILN_BF16},
-                  {"A_TURNED", plan->transposed[BOX_A]}, {"B_TURNED", plan->transposed[BOX_B]},
-                  {"ROWS_INNER", plan->rows_inner});
+    PREFIX_CONSTS(&prefix, {"IS_BF16", type == KILN_BF16}, {"A_TURNED", plan->transposed[BOX_A]},
+                  {"B_TURNED", plan->transposed[BOX_B]}, {"ROWS_INNER", plan->rows_inner});
     return kernel_get(device, "blocks/gpu/boxes.cu", "boxes", &prefix, &plan->kernel);
 }
 

@@ -60,9 +60,9 @@ DEVICE void feed(const box_operand &o, const tensor_map &map, int side) {
 #else
 #define TYPES "f32.f16.f16"
 #endif
-#define SLICE(n) \
-    "mov.b64 a, {%128, 0x40000040}; add.u32 %128, %128, %131;" \
-    "mov.b64 b, {%129, 0x40000040}; add.u32 %129, %129, %132;" \
+#define SLICE(n)                                                                                                       \
+    "mov.b64 a, {%128, 0x40000040}; add.u32 %128, %128, %131;"                                                         \
+    "mov.b64 b, {%129, 0x40000040}; add.u32 %129, %129, %132;"                                                         \
     "wgmma.mma_async.sync.aligned.m64n" #n "k16." TYPES " {" NAMES_##n "}, a, b, 1, 1, 1, %133, %134;"
 #define BRANCH(n, slices)                                                                                              \
     "width" #n ": wgmma.fence.sync.aligned;" slices "wgmma.commit_group.sync.aligned; bra.uni done;\n"
@@ -72,11 +72,13 @@ DEVICE void feed(const box_operand &o, const tensor_map &map, int side) {
 #define SLICE_BYTES(turned) ((turned) ? 16 * 128 : 32)
 
 /* Starts them as one group, and moves a and b past them. */
-#define MULTIPLY(SLICES, sums, a, b, eights) \
-    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" EVERY_WIDTH(LABEL) ";" \
-                 "brx.idx.uni %130, widths;" EVERY_WIDTH(SLICES) "done:}" \
-                 : SUMS_256(sums), "+r"(a), "+r"(b) \
-                 : "r"(eights), "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16), "n"(A_TURNED), "n"(B_TURNED))
+#define MULTIPLY(SLICES, sums, a, b, eights)                                                                           \
+    asm volatile("{.reg .b64 a, b; widths: .branchtargets width8" EVERY_WIDTH(                                         \
+                     LABEL) ";"                                                                                        \
+                            "brx.idx.uni %130, widths;" EVERY_WIDTH(SLICES) "done:}"                                   \
+                 : SUMS_256(sums), "+r"(a), "+r"(b)                                                                    \
+                 : "r"(eights), "n"(SLICE_BYTES(A_TURNED) / 16), "n"(SLICE_BYTES(B_TURNED) / 16), "n"(A_TURNED),       \
+                   "n"(B_TURNED))
 
 /* Returns once all earlier products are done. */
 DEVICE void multiply(frag_sum *sums, u32 a, u32 b, int slices, int eights) {

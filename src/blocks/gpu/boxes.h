@@ -15,13 +15,13 @@ typedef struct {
     double steps, slices; /* of an average job, and of an average step */
     int width, reuses;    /* as in boxes_args and box_job */
     int stage_bytes[2];
-    int overrun;   /* bytes that are read past a stage of b, to no purpose */
+    int overrun;    /* bytes that are read past a stage of b, to no purpose */
     bool cut_lines; /* some lines cross the tensor's edge, which slows the copy engine */
-    bool boxed; /* the copy engine stores the tiles */
-    int sum_bytes; /* of one stored sum */
-    int run_bytes; /* as in boxes_args */
-    double waste;  /* bytes of the output's sectors for each byte stored */
-    double bytes;  /* that cross the memory bus */
+    bool boxed;     /* the copy engine stores the tiles */
+    int sum_bytes;  /* of one stored sum */
+    int run_bytes;  /* as in boxes_args */
+    double waste;   /* bytes of the output's sectors for each byte stored */
+    double bytes;   /* that cross the memory bus */
 } boxes_load;
 
 /* INFINITY if the rings do not fit. */
@@ -32,8 +32,8 @@ typedef struct {
      * and splits, and it leaves out the rings, the fields and what the load says. */
     box_product args;
     boxed_tensor tensors[3]; /* the last if the load is boxed */
-    bool transposed[2]; /* k counts the lines of a box, not the elements in a line */
-    bool rows_inner;    /* the output's rows are neighbours, not its columns */
+    bool transposed[2];      /* k counts the lines of a box, not the elements in a line */
+    bool rows_inner;         /* the output's rows are neighbours, not its columns */
     bool uneven_phases;
 
     const kernel *kernel;

@@ -74,7 +74,8 @@ typedef struct __attribute__((aligned(16))) {
     u32 guards;                    /* the top bit of each field */
     i64 row_stride, group_stride, split_stride, squad_stride, bias_stride;
     epilogue_args epilogue; /* the residual has the output's strides */
-    /* If there are any, the copy engine stores a tile as this many boxes: the rows, and then the axes of the columns. */
+    /* If there are any, the copy engine stores a tile as this many boxes: the rows, and then the axes of the columns.
+     */
     i32 out_copies;
     box_corner per_out_copy;
     i32 admits;

@@ -32,7 +32,7 @@ struct books {
     box_job jobs[JOB_STAGES];
     u64 filled[3][BOX_MOST_STAGES], emptied[3][BOX_MOST_STAGES];
     bytes16 sink; /* takes stores that mean nothing, */
-    u64 spare; /* and this arrivals */
+    u64 spare;    /* and this arrivals */
 };
 static_assert(sizeof(books) <= BOX_BOOK_BYTES, "the books must fit before the rings");
 

@@ -121,7 +121,9 @@ DEVICE void add_piece(const piece &p, int squad, const void *tensor, float facto
 
 #define CAN_BOX (ROWS_INNER && out_type_bytes == 2)
 
-DEVICE char *boxed_lines(const box_product &args, int squad) { return shared_memory() + BOX_BOOK_BYTES + squad * args.width * 128; }
+DEVICE char *boxed_lines(const box_product &args, int squad) {
+    return shared_memory() + BOX_BOOK_BYTES + squad * args.width * 128;
+}
 DEVICE void both_squads_barrier() { squad_await(3); }
 
 DEVICE void await_stored_boxes() {
@@ -171,8 +173,8 @@ DEVICE float sum_scaled(float sum, float alpha, float bias) {
     return sum;
 }
 
-DEVICE void store_sums(const box_product &args, const tensor_map &map, const box_job &job, int squad, const frag_sum *sums,
-                       row_biases biases) {
+DEVICE void store_sums(const box_product &args, const tensor_map &map, const box_job &job, int squad,
+                       const frag_sum *sums, row_biases biases) {
     const epilogue_args e = args.epilogue;
     int row = job.row + squad * args.squad_rows;
     piece p = {(out_type *)(shared_memory() + BOX_BOOK_BYTES) + squad * BOX_LINE * BOX_PITCH,

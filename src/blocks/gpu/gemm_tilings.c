@@ -172,7 +172,8 @@ static int add_tile(const gemm *g, const kiln_device *device, double bytes, gemm
 
 /* Hopper's tiles count as being of middling depth. */
 static bool has_tile(const gemm_tiling *t, int longer, int shorter, int k_bytes) {
-    return max_of(t->tile.m, t->tile.n) == longer && min_of(t->tile.m, t->tile.n) == shorter && (t->tile.hopper ? 64 : t->tile.k_bytes) == k_bytes;
+    return max_of(t->tile.m, t->tile.n) == longer && min_of(t->tile.m, t->tile.n) == shorter &&
+           (t->tile.hopper ? 64 : t->tile.k_bytes) == k_bytes;
 }
 
 /* The largest tile of middling depth that suits the product, split just if it grows in k, and one small tile. */
@@ -185,7 +186,8 @@ static void mark_usual(const gemm *g, gemm_tiling *tilings, int count) {
         if (has_tile(t, 64, 64, 128)) small = 64;
     }
     for (gemm_tiling *t = tilings; t < tilings + count; t++)
-        t->is_usual = has_tile(t, small, small, 128) || (has_tile(t, 128, large, 64) && t->tile.hopper == hopper && t->partial == g->grows_in_k);
+        t->is_usual = has_tile(t, small, small, 128) ||
+                      (has_tile(t, 128, large, 64) && t->tile.hopper == hopper && t->partial == g->grows_in_k);
 }
 
 int gemm_tilings(const gemm *g, const kiln_device *device, double bytes, gemm_tiling *tilings) {

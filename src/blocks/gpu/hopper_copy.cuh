@@ -28,7 +28,8 @@ DEVICE void copy_box(void *to, const tensor_map &map, const int at[5], u64 *gate
  * been read before their memory is written again or the block ends. */
 DEVICE void store_box(const tensor_map &map, const int at[5], const void *from) {
     asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4, %5}], [%6];" ::"l"(&map),
-                 "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(shared_address(from)) : "memory");
+                 "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(shared_address(from))
+                 : "memory");
 }
 
 DEVICE void commit_boxes() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

@@ -29,7 +29,8 @@ DEVICE void store_pixel(elem *to, const u32 (*in)[4], int p, int channels) {
 template <int PIXELS> DEVICE void relayout_tile(const relayout_job &job, int block, int channels) {
     const int runs = CEIL_DIV(RELAYOUT_PIXELS, PIXELS);
     int down = thread_id(), apart = quotient(THREADS, job.lanes) * PIXELS;
-    index_t run = take_digit(down, job.lanes) + (index_t)take_digit(block, job.blocks_in_pixel) * (index_t)job.lanes.value;
+    index_t run =
+        take_digit(down, job.lanes) + (index_t)take_digit(block, job.blocks_in_pixel) * (index_t)job.lanes.value;
     if (run >= (index_t)job.runs) return;
     index_t first = (index_t)block * runs * apart + down * PIXELS, group = run;
     index_t channel = take_digit(group, job.group_runs) * channels;
@@ -48,7 +49,8 @@ template <int PIXELS> DEVICE void relayout_tile(const relayout_job &job, int blo
     for (int i = 0; i < runs * PIXELS; i++) {
         index_t pixel = first + i / PIXELS * apart + i % PIXELS;
         if (pixel < (index_t)job.pixels)
-            store_pixel((elem *)job.to + (pixel * (index_t)job.runs + run) * channels, in[i / PIXELS], i % PIXELS, channels);
+            store_pixel((elem *)job.to + (pixel * (index_t)job.runs + run) * channels, in[i / PIXELS], i % PIXELS,
+                        channels);
     }
 }
 

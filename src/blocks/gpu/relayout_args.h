@@ -3,7 +3,7 @@
 
 #include "blocks/gpu/divisor_args.h"
 
-enum { RELAYOUT_PIXELS = 4 }; /* the fewest that a thread takes, in several runs if they are shorter */
+enum { RELAYOUT_PIXELS = 2 }; /* the fewest that a thread takes, in several runs if they are shorter */
 
 typedef struct {
     const void *from;

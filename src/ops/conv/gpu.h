@@ -17,7 +17,9 @@ static inline epilogue_args conv_epilogue_args(const conv_problem *p, const call
 }
 
 /* With few channels, staging a channels-first y for backward weights would cost more than the product. */
-static inline bool conv_reads_y_in_place(const conv_problem *p) { return p->output == CONV_W && p->channels < 16 && p->groups == 1 && p->y.channel != 1; }
+static inline bool conv_reads_y_in_place(const conv_problem *p) {
+    return p->output == CONV_W && p->channels < 16 && p->groups == 1 && p->y.channel != 1;
+}
 
 /* Whether conv.hopper is the first choice for the layer, whatever its sizes. */
 bool conv_hopper_takes(const conv_problem *p);

@@ -17,10 +17,12 @@ typedef struct {
     phases_args phases; /* all but its product */
 } state;
 
-static bool has_tile(const gemm_tiling *t, int m, int n, bool hopper) { return t->tile.m == m && t->tile.n == n && t->tile.hopper == hopper; }
+static bool has_tile(const gemm_tiling *t, int m, int n, bool hopper) {
+    return t->tile.m == m && t->tile.n == n && t->tile.hopper == hopper;
+}
 
-/* Beside conv.hopper this solver takes small problems, on which it starts sooner, and pointwise channels-first ones that
- * only it can read in place. Between them the two keep to eight kernels. */
+/* Beside conv.hopper this solver takes small problems, on which it starts sooner, and pointwise channels-first ones
+ * that only it can read in place. Between them the two keep to eight kernels. */
 static int tier_of(const conv_problem *p, const gemm *g, bool usual, const gemm_tiling *t) {
     if (!conv_hopper_takes(p)) return !(usual && t->is_usual);
     bool small = has_tile(t, 64, 64, true), pointwise_first = conv_taps(p) == 1 && p->x.channel != 1;

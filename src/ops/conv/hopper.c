@@ -95,7 +95,8 @@ static bool route_of(const conv_problem *p, route *r) {
     return true;
 }
 
-static void offer_entry(const conv_problem *p, const route *r, const contest *c, const contest_entry *e, bool is_partial, proposals *out) {
+static void offer_entry(const conv_problem *p, const route *r, const contest *c, const contest_entry *e,
+                        bool is_partial, proposals *out) {
     static const char *const shares[] = {"rows", "columns", "steps"};
     const hopper_tiling *t = &e->tiling;
     if (getenv("FEATURES")) {
@@ -106,9 +107,9 @@ static void offer_entry(const conv_problem *p, const route *r, const contest *c,
         boxes_plan b = {0};
         tiling_lower(c->scene, t, &c->out[is_partial], &b);
         printf("F\t%dx%dx%dx%d,%d,%d,%d,%d,%d\t%ld %f %f %d %d %d %d %d %d %f %f %f %d %d %f %f %d %d\n", t->extent[3],
-               t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits, t->boxed, l.jobs, l.steps,
-               l.slices, l.width, l.reuses, l.stage_bytes[0], l.stage_bytes[1], l.sum_bytes, l.run_bytes, l.waste,
-               c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, r->copying.seconds * 1e6,
+               t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits, t->boxed, l.jobs,
+               l.steps, l.slices, l.width, l.reuses, l.stage_bytes[0], l.stage_bytes[1], l.sum_bytes, l.run_bytes,
+               l.waste, c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, r->copying.seconds * 1e6,
                is_partial * 4.0 * c->out[1].part * tiling_parts(t), b.rows_inner, l.boxed);
     }
     /* Split data passes seldom pay, and a channels-first pointwise layer has kernels enough without them. */
@@ -134,7 +135,8 @@ static const char *why_not(const conv_problem *p) {
 }
 
 bool conv_hopper_takes(const conv_problem *p) {
-    return !why_not(p) && !conv_reads_y_in_place(p) && (p->pass == PASS_BACKWARD_DATA ? p->channels : p->filters) >= FEWEST_ROWS;
+    return !why_not(p) && !conv_reads_y_in_place(p) &&
+           (p->pass == PASS_BACKWARD_DATA ? p->channels : p->filters) >= FEWEST_ROWS;
 }
 
 static void propose(const problem *base, proposals *out) {
@@ -208,7 +210,8 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
 
 const solver conv_hopper = {.name = "conv.hopper",
                             .family = &conv_family,
-                            .kind = DEVICE_GPU, .capability = 90,
+                            .kind = DEVICE_GPU,
+                            .capability = 90,
                             .propose = propose,
                             .state_size = sizeof(state),
                             .build = build,

@@ -93,14 +93,16 @@ static void weigh_stores(const scene *s, const layout *l, const sum_strides *out
         1 + (double)(line_bytes < 128 ? line_bytes < SECTOR_BYTES ? 96 : 32 : 0) / (double)(together * out->bytes);
 }
 
-/* The axis on which each squad has a box of its own of the output, -1 if it is the rows, or BOX_AXES if they share one. */
+/* The axis on which each squad has a box of its own of the output, -1 if it is the rows, or BOX_AXES if they share one.
+ */
 static int squad_axis(const hopper_tiling *t, const layout *l) {
     int outer = BOX_AXES - 1;
     while (outer && l->extent[outer] == 1) outer--;
     return t->share == SHARE_ROWS ? -1 : l->extent[outer] % 2 == 0 && l->columns == 2 * l->width ? outer : BOX_AXES;
 }
 
-static bool can_box(const scene *s, const hopper_tiling *t, const layout *l, const sum_strides *out, const boxes_load *load) {
+static bool can_box(const scene *s, const hopper_tiling *t, const layout *l, const sum_strides *out,
+                    const boxes_load *load) {
     bool can = rows_are_inner(out) && !out->part && load->run_bytes == 16 && !is_weights(s) && !s->p->has_residual &&
                (s->p->groups == 1 || s->rows % tiling_rows(t) == 0);
     for (int i = 0, halved = squad_axis(t, l); i < BOX_AXES; i++)
@@ -252,13 +254,17 @@ static void lay_pixels(const scene *s, const hopper_tiling *t, const layout *l, 
         y->squad_bytes = x->squad_bytes = args->slices * (s->pixels_inner ? 32 : 16 * BOX_LINE_BYTES);
 }
 
-static void lay_output(const scene *s, const hopper_tiling *t, const layout *l, const sum_strides *out, boxes_plan *plan) {
+static void lay_output(const scene *s, const hopper_tiling *t, const layout *l, const sum_strides *out,
+                       boxes_plan *plan) {
     int halved = squad_axis(t, l);
     lay_axis(&plan->tensors[BOX_OUT], 0, s->p->groups * s->rows, 1, BOX_LINE, 1);
     for (int i = 0; i < BOX_AXES; i++)
-        lay_axis(&plan->tensors[BOX_OUT], 1 + i, l->size[i], out->column[l->column[i]], l->extent[i] / (i == halved ? 2 : 1), l->phases[i]);
+        lay_axis(&plan->tensors[BOX_OUT], 1 + i, l->size[i], out->column[l->column[i]],
+                 l->extent[i] / (i == halved ? 2 : 1), l->phases[i]);
     plan->args.out_copies = halved < BOX_AXES ? 2 : 1;
-    if (halved < BOX_AXES) plan->args.per_out_copy.at[1 + halved] = halved < 0 ? BOX_LINE : (i32)(l->extent[halved] / 2 * l->phases[halved]);
+    if (halved < BOX_AXES)
+        plan->args.per_out_copy.at[1 + halved] =
+            halved < 0 ? BOX_LINE : (i32)(l->extent[halved] / 2 * l->phases[halved]);
 }
 
 void tiling_lower(const scene *s, const hopper_tiling *t, const sum_strides *out, boxes_plan *plan) {
