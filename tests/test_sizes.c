@@ -19,10 +19,9 @@ static void holds_to_few_kernels(const char *pattern) {
     assert_true(passes > 0);
 }
 
-static void grouped_convolution_has_few_kernels(void **state) {
+static void convolution_has_few_kernels(void **state) {
     (void)state;
-    holds_to_few_kernels("conv narrow groups *");
-    holds_to_few_kernels("conv narrow depthwise *");
+    holds_to_few_kernels("conv*");
 }
 
 static void batch_norm_has_few_kernels(void **state) {
@@ -42,7 +41,7 @@ static void attention_has_few_kernels(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(grouped_convolution_has_few_kernels), cmocka_unit_test(batch_norm_has_few_kernels),
+        cmocka_unit_test(convolution_has_few_kernels), cmocka_unit_test(batch_norm_has_few_kernels),
         cmocka_unit_test(lstm_has_few_kernels), cmocka_unit_test(attention_has_few_kernels)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

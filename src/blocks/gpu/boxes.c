@@ -74,7 +74,6 @@ static void count_jobs(box_product *p) {
     p->jobs = (i32)jobs;
 }
 
-#include <stdlib.h>
 kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, const epilogue_form *epilogue,
                         kiln_device *device) {
     box_product *args = &plan->args;

@@ -74,11 +74,9 @@ typedef struct __attribute__((aligned(16))) {
     u32 guards;                    /* the top bit of each field */
     i64 row_stride, group_stride, split_stride, squad_stride, bias_stride;
     epilogue_args epilogue; /* the residual has the output's strides */
-    /* If there are any, the copy engine stores a tile as this many boxes: the rows, and then the axes of the columns.
-     */
-    i32 out_copies;
+    i32 out_copies; /* boxes in which the copy engine stores a tile, if it does: the rows, then the columns' axes */
     box_corner per_out_copy;
-    i32 admits;
+    i32 admits; /* the next launch early, which does not pay if that is a copy with many small blocks */
 
     box_axis axis[BOX_AXES];
     box_phase phase[BOX_PHASES];

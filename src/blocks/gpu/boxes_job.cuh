@@ -81,8 +81,7 @@ DEVICE int digit_of(int number, const box_digit &digit) {
     return take_digit(number, digit.count);
 }
 
-/* ---- One wave works out the block's jobs, ahead of the others. Each lane has an axis, a loop and a coordinate. ----
- */
+/* ---- One wave works out the block's jobs ahead. Each lane has an axis, a loop and a coordinate. ---- */
 
 /* Gives the length of the axis's loop. */
 DEVICE int place_on_axis(const box_product &p, box_job &job, int number, int a, u32 &last, i64 &out) {

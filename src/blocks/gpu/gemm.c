@@ -2,7 +2,6 @@
 #include "blocks/gpu/gemm.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { PARTIAL_RUN = 4, FINISH_THREADS = 256, MOST_FINISH_LANES = 32 };
 
@@ -55,7 +54,6 @@ kiln_status gemm_build_finish(gemm_plan *plan, const gemm *g, i64 splits, kiln_d
     prefix_output(&prefix, g, false, PARTIAL_RUN);
     prefix_type(&prefix, "sum_type", g->type == KILN_I8 ? KILN_I32 : KILN_F32);
     prefix_const(&prefix, "THREADS", FINISH_THREADS);
-    prefix_const(&prefix, "ADMITS", getenv("ADMITS") && atoi(getenv("ADMITS")) & 4);
     return kernel_get(device, "blocks/gpu/gemm_finish.cu", "gemm_finish", &prefix, &plan->finish);
 }
 

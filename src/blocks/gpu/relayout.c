@@ -1,7 +1,6 @@
 #include "blocks/gpu/relayout.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { THREADS = 256 };
 
@@ -76,7 +75,6 @@ kiln_status relayout_build(relayout_plan *plan, const problem *p, const kiln_ten
     prefix_type(&prefix, "elem", tensors[tensors[0] ? 0 : 1]->type);
     prefix_index(&prefix, reach > NARROW_INDEX_LIMIT);
     prefix_const(&prefix, "THREADS", THREADS);
-    prefix_const(&prefix, "ADMITS", getenv("ADMITS") && atoi(getenv("ADMITS")) & 2);
     return kernel_get(p->device, "blocks/gpu/relayout.cu", "relayout", &prefix, &plan->kernel);
 }
 

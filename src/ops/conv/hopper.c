@@ -8,7 +8,6 @@
 #include "ops/conv/gpu_staging.h"
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { FEWEST_ROWS = 24 /* that are worth a squad's 64 */ };
 
@@ -95,23 +94,10 @@ static bool route_of(const conv_problem *p, route *r) {
     return true;
 }
 
-static void offer_entry(const conv_problem *p, const route *r, const contest *c, const contest_entry *e,
-                        bool is_partial, proposals *out) {
+static void offer_entry(const conv_problem *p, const route *r, const contest_entry *e, bool is_partial,
+                        proposals *out) {
     static const char *const shares[] = {"rows", "columns", "steps"};
     const hopper_tiling *t = &e->tiling;
-    if (getenv("FEATURES")) {
-        boxes_load l;
-        tiling_load(c->scene, t, &c->out[is_partial], &l);
-        double inside = 1;
-        for (int a = 0; a < BATCH; a++) inside *= share_inside(c->scene, a, t->extent[a]);
-        boxes_plan b = {0};
-        tiling_lower(c->scene, t, &c->out[is_partial], &b);
-        printf("F\t%dx%dx%dx%d,%d,%d,%d,%d,%d\t%ld %f %f %d %d %d %d %d %d %f %f %f %d %d %f %f %d %d\n", t->extent[3],
-               t->extent[2], t->extent[1], t->extent[0], t->taps, t->channels, t->share, t->splits, t->boxed, l.jobs,
-               l.steps, l.slices, l.width, l.reuses, l.stage_bytes[0], l.stage_bytes[1], l.sum_bytes, l.run_bytes,
-               l.waste, c->bytes, inside, b.args.operand[0].copies, b.args.operand[1].copies, r->copying.seconds * 1e6,
-               is_partial * 4.0 * c->out[1].part * tiling_parts(t), b.rows_inner, l.boxed);
-    }
     /* Split data passes seldom pay, and a channels-first pointwise layer has kernels enough without them. */
     offer_in_tier(out, !conv_hopper_takes(p) || (is_partial && p->output != CONV_W && conv_taps(p) == 1));
     char channels[32] = "";
@@ -146,8 +132,8 @@ static void propose(const problem *base, proposals *out) {
     if (!route_of(p, &r)) return decline(out, "the copy engine cannot read its inputs");
     contest c = {&r.scene, {r.out[0], r.out[1]}, r.folds && p->output == CONV_W, problem_bytes(base)};
     hold_contest(&c);
-    for (int i = 0; i < 2 * c.kept; i++)
-        if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(p, &r, &c, &c.best[i % 2][i / 2], i % 2, out);
+    for (int i = 0; i < 2 * MOST_KEPT; i++)
+        if (c.best[i % 2][i / 2].seconds < INFINITY) offer_entry(p, &r, &c.best[i % 2][i / 2], i % 2, out);
 }
 
 /* The same kernel stores straight to a channels-first output, one element at a time. */

@@ -83,7 +83,7 @@ int search_boxes(const scene *s, int taps, hopper_tiling *tilings);
 /* The share of an axis's steps that are not left out for lying wholly in the padding. */
 double share_inside(const scene *s, int axis, i64 extent);
 
-enum { MOST_KEPT = 64 };
+enum { MOST_KEPT = 3 };
 
 typedef struct {
     hopper_tiling tiling;
@@ -96,7 +96,6 @@ typedef struct {
     sum_strides out[2]; /* the second has no `part` if there can be none */
     bool always_partial;
     double bytes; /* that must cross the memory bus */
-    int kept;
     contest_entry best[2][MOST_KEPT];
 } contest;
 

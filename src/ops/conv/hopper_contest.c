@@ -2,7 +2,6 @@
 #include "ops/conv/hopper.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { FEWEST_STEPS = 2 };
 
@@ -20,10 +19,10 @@ static bool enter(contest *c, const hopper_tiling *t, boxes_load *load) {
     if (partial)
         seconds += 3.5 * LAUNCH_SECONDS + 5.6 * (double)c->out[1].part * tiling_parts(t) / device->gpu.memory_rate;
     contest_entry *best = c->best[partial];
-    int at = c->kept;
+    int at = MOST_KEPT;
     for (; at && seconds < best[at - 1].seconds; at--)
-        if (at < c->kept) best[at] = best[at - 1];
-    if (at < c->kept) best[at] = (contest_entry){*t, seconds};
+        if (at < MOST_KEPT) best[at] = best[at - 1];
+    if (at < MOST_KEPT) best[at] = (contest_entry){*t, seconds};
     return true;
 }
 
@@ -74,8 +73,7 @@ static void enter_weights(contest *c, int taps) {
 
 void hold_contest(contest *c) {
     const scene *s = c->scene;
-    c->kept = getenv("KEPT") ? atoi(getenv("KEPT")) : 3;
-    for (int i = 0; i < c->kept; i++) c->best[0][i].seconds = c->best[1][i].seconds = INFINITY;
+    for (int i = 0; i < MOST_KEPT; i++) c->best[0][i].seconds = c->best[1][i].seconds = INFINITY;
     bool weights = s->p->output == CONV_W;
     i64 taps = s->tap_axis < 0 ? 1 : s->slide[s->tap_axis].taps;
     if (weights) taps = ceil_div(taps, ceil_div(taps, BOX_WIDEST / BOX_LINE));
