@@ -18,6 +18,7 @@ enum { SKIPPED = 77, MOST_SOLVERS = 8 };
 
 static kiln_device *device;
 static u32 type = KILN_F32;
+static double most_bytes;
 
 typedef struct {
     const problem_line *line;
@@ -25,7 +26,6 @@ typedef struct {
     problem *problem;
     kiln_plan *plans[MOST_SOLVERS];
     int count;
-    char failure[ERROR_BYTES];
 } job;
 
 static kiln_status make_problem(const description *d, problem **p) {
@@ -69,30 +69,42 @@ static kiln_status plan_each_solver(job *j) {
 }
 
 static int report(const job *j, const kiln_plan *plan, const kiln_report *r, const char *trouble) {
+    flockfile(stdout);
     printf("%s %s N=%" PRId64 " %s: ", *trouble ? "FAILED" : "ok", j->line->name, j->n, kiln_plan_describe(plan));
     if (*trouble) printf("%s\n", trouble);
     else
         printf("%.3f ms, %.2f TFLOP/s, %.0f GB/s, workspace %zu, %zu results, error %.1e\n", r->seconds * 1e3,
                j->problem->flops / r->seconds / 1e12, problem_bytes(j->problem) / r->seconds / 1e9,
                kiln_plan_workspace(plan), (size_t)r->size, r->error);
-    fflush(stdout);
+    funlockfile(stdout);
     return *trouble != 0;
 }
 
-/* Gives the number of failures. */
-static int check(const job *j, double most_bytes) {
-    if (*j->failure) return report(j, NULL, NULL, j->failure);
+/* Gives the number of failures. Threads compute references side by side, and take turns with the device's memory. */
+static int check_plans(const job *j) {
     double bytes = 0;
     for (int i = 0; i < j->count; i++) bytes = (double)max_of((i64)bytes, (i64)kiln_plan_workspace(j->plans[i]));
     bytes += huge_bytes(j->problem);
     if (bytes > most_bytes) return printf("skipped %s, which needs %.1f GB\n", j->line->name, bytes / 1e9), 0;
     huge_trial t;
     int failures = huge_open(&t, j->problem) ? report(j, NULL, NULL, kiln_last_error()) : 0;
-    for (int i = 0, count = failures ? 0 : j->count; i < count; i++) {
-        kiln_report r = {.size = t.verifier.count};
-        failures += report(j, j->plans[i], &r, huge_check(&t, j->plans[i], &r) ? kiln_last_error() : "");
+#pragma omp critical(device_memory)
+    {
+        for (int i = 0, count = failures ? 0 : j->count; i < count; i++) {
+            kiln_report r = {.size = t.verifier.count};
+            failures += report(j, j->plans[i], &r, huge_check(&t, j->plans[i], &r) ? kiln_last_error() : "");
+        }
+        huge_close(&t);
     }
-    huge_close(&t);
+    return failures;
+}
+
+static int check_line(const problem_line *line, const char *size) {
+    job j = {line};
+    int failures =
+        describe(&j, size) || plan_each_solver(&j) ? report(&j, NULL, NULL, kiln_last_error()) : check_plans(&j);
+    plans_destroy(j.plans, j.count);
+    free(j.problem);
     return failures;
 }
 
@@ -101,24 +113,17 @@ int main(int argc, char **argv) {
     while (kiln_type_name(type) && strcmp(kiln_type_name(type), argv[2]) != 0) type++;
     kiln_status status = test_device_open(argv[1], &device);
     if (status) return puts(kiln_last_error()), status == KILN_NO_DEVICE ? SKIPPED : 1;
-    double most_bytes = argc > 6 ? strtod(argv[6], NULL) * 1e9 : (double)device->memory_bytes / 2;
+    most_bytes = argc > 6 ? strtod(argv[6], NULL) * 1e9 : (double)device->memory_bytes / 2;
+    if (!most_bytes) most_bytes = 4e9;
+    setvbuf(stdout, NULL, _IOLBF, 0);
     int line_count, count = 0, failures = 0;
     problem_line *lines = lines_read(argv[3], &line_count);
-    job *jobs = calloc((size_t)line_count, sizeof *jobs);
+#pragma omp parallel for schedule(dynamic) reduction(+ : count, failures) if (device->kind == DEVICE_GPU)
     for (int i = 0; i < line_count; i++)
-        if (argc < 6 || !fnmatch(argv[5], lines[i].name, FNM_EXTMATCH)) jobs[count++].line = &lines[i];
-
-#pragma omp parallel for schedule(dynamic) if (device->kind == DEVICE_GPU)
-    for (int i = 0; i < count; i++)
-        if (describe(&jobs[i], argv[4]) || plan_each_solver(&jobs[i]))
-            snprintf(jobs[i].failure, sizeof jobs[i].failure, "%s", kiln_last_error());
-    for (job *j = jobs; j < jobs + count; j++) {
-        failures += check(j, most_bytes ? most_bytes : 4e9);
-        plans_destroy(j->plans, j->count);
-        free(j->problem);
-    }
+        if (argc < 6 || !fnmatch(argv[5], lines[i].name, FNM_EXTMATCH))
+            count++, failures += check_line(&lines[i], argv[4]);
     printf("%d problems, %d failures\n", count, failures);
-    free(jobs), free(lines);
+    free(lines);
     kiln_device_close(device);
     return failures || !count;
 }

@@ -53,8 +53,7 @@ static kiln_status repeat_first_period(char *memory, size_t bytes) {
     return mapped ? KILN_OK : out_of_memory("a repeating tensor");
 }
 
-static kiln_status open_buffer(huge_trial *owner, const operand *o, huge_buffer *b, rng *r) {
-    const problem *p = owner->verifier.trial.problem;
+static kiln_status fill_host(const problem *p, const operand *o, huge_buffer *b, rng *r) {
     const kiln_tensor *t = &o->tensor;
     int element = type_bytes(t->type);
     b->repeats = is_large(t);
@@ -65,7 +64,11 @@ static kiln_status open_buffer(huge_trial *owner, const operand *o, huge_buffer 
         if (o->role == OUTPUT) memset(b->host + at * element, UNWRITTEN, (size_t)element);
         else number_store(t->type, b->host, at, trial_element(p, o, i, r));
     }
-    if (b->repeats) TRY(repeat_first_period(b->host, b->bytes));
+    return b->repeats && o->role != OUTPUT ? repeat_first_period(b->host, b->bytes) : KILN_OK;
+}
+
+static kiln_status place(huge_trial *owner, const operand *o, huge_buffer *b) {
+    const problem *p = owner->verifier.trial.problem;
     if (o->on_host || (on_host(p) && o->role == INPUT)) return b->device = b->host, KILN_OK;
     if (!on_host(p)) return kiln_alloc(p->device, b->bytes, (void **)&b->device);
     return b->repeats ? take_from_arena(owner, b->bytes, &b->device) : reserve(b->bytes, &b->device);
@@ -129,14 +132,23 @@ static int by_offset(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+static kiln_status plan_largest(kiln_device *device, const operand *o, huge_buffer *b) {
+    u32 type = o->tensor.type;
+    if (o->role != OUTPUT || !b->repeats || (type != KILN_F32 && type != KILN_F16 && type != KILN_BF16)) return KILN_OK;
+    kiln_reduce d = {sizeof d, KILN_REDUCE, KILN_REDUCE_MAX, .skip_nan = 1, .x = o->tensor};
+    d.y = kiln_dense(KILN_F32, d.x.rank, (const i64[KILN_MAX_RANK]){1, 1, 1, 1, 1, 1, 1, 1});
+    return kiln_plan_create(device, &d, NULL, &b->largest);
+}
+
 kiln_status huge_open(huge_trial *t, const problem *p) {
     *t = (huge_trial){.verifier.trial = {.problem = p, .call = {.alpha = 1, .gamma = 1}}};
-    call *c = &t->verifier.trial.call, for_reference = *c;
+    call for_reference = t->verifier.trial.call;
     rng r = {0};
     for (int i = 0; i < p->operand_count; i++) {
         if (!p->operands[i].role) continue;
-        TRY(open_buffer(t, &p->operands[i], &t->buffers[i], &r));
-        for_reference.data[i] = t->buffers[i].host, c->data[i] = t->buffers[i].device;
+        TRY(fill_host(p, &p->operands[i], &t->buffers[i], &r));
+        TRY(plan_largest(p->device, &p->operands[i], &t->buffers[i]));
+        for_reference.data[i] = t->buffers[i].host;
     }
     TRY(take_sample(&t->verifier, &for_reference));
     qsort(t->verifier.results, t->verifier.count, sizeof(struct expected), by_offset); /* so pages are fetched once */
@@ -149,6 +161,7 @@ void huge_close(huge_trial *t) {
         if (b->device != b->host && !on_host(p)) kiln_free(p->device, b->device);
         else if (b->device && b->device != b->host && !b->repeats) munmap(b->device, b->bytes);
         if (b->host) munmap(b->host, b->bytes);
+        kiln_plan_destroy(b->largest);
     }
     free(t->verifier.results);
 }
@@ -171,28 +184,17 @@ static kiln_status compare(const huge_trial *t, int index, kiln_report *report) 
     return status;
 }
 
-static kiln_status find_largest(kiln_device *device, const kiln_tensor *t, const void *data, float *largest) {
-    kiln_reduce d = {sizeof d, KILN_REDUCE, KILN_REDUCE_MAX, .skip_nan = 1, .x = *t};
-    d.y = kiln_dense(KILN_F32, t->rank, (const i64[KILN_MAX_RANK]){1, 1, 1, 1, 1, 1, 1, 1});
-    kiln_plan *plan;
-    TRY(kiln_plan_create(device, &d, NULL, &plan));
-    kiln_reduce_args args = {sizeof args, .workspace_bytes = kiln_plan_workspace(plan), .x = data};
-    kiln_status status = kiln_alloc(device, PAGE + args.workspace_bytes, &args.y);
-    if (!status) args.workspace = (char *)args.y + PAGE, status = kiln_execute(plan, &args, NULL);
-    if (!status) status = kiln_copy(device, largest, args.y, sizeof *largest, NULL);
-    kiln_free(device, args.y);
-    kiln_plan_destroy(plan);
-    return status;
-}
-
 static kiln_status check_all_written(const problem *p, const operand *o, const huge_buffer *b) {
-    u32 type = o->tensor.type;
-    if (o->role != OUTPUT || !b->repeats || (type != KILN_F32 && type != KILN_F16 && type != KILN_BF16)) return KILN_OK;
+    if (!b->largest) return KILN_OK;
     float largest = 0;
-    TRY(find_largest(p->device, &o->tensor, b->device, &largest));
-    return largest != number_load(type, b->host, 0)
-               ? KILN_OK
-               : failure(KILN_WRONG_RESULT, "a part of %s was not written", o->name);
+    kiln_reduce_args args = {sizeof args, .workspace_bytes = kiln_plan_workspace(b->largest), .x = b->device};
+    TRY(kiln_alloc(p->device, PAGE + args.workspace_bytes, &args.y));
+    args.workspace = (char *)args.y + PAGE;
+    kiln_status status = kiln_execute(b->largest, &args, NULL);
+    if (!status) status = kiln_copy(p->device, &largest, args.y, sizeof largest, NULL);
+    kiln_free(p->device, args.y);
+    if (status || largest != number_load(o->tensor.type, b->host, 0)) return status;
+    return failure(KILN_WRONG_RESULT, "a part of %s was not written", o->name);
 }
 
 static kiln_status run(void *context, void *stream) {
@@ -204,9 +206,13 @@ static kiln_status run(void *context, void *stream) {
 
 kiln_status huge_check(huge_trial *t, const kiln_plan *plan, kiln_report *report) {
     const problem *p = plan->problem;
-    for (int i = 0; i < p->operand_count; i++)
-        if (t->buffers[i].device != t->buffers[i].host) TRY(restore(p, &p->operands[i].tensor, &t->buffers[i]));
     call c = t->verifier.trial.call;
+    for (int i = 0; i < p->operand_count; i++) {
+        huge_buffer *b = &t->buffers[i];
+        if (b->host && !b->device) TRY(place(t, &p->operands[i], b));
+        if (b->device != b->host) TRY(restore(p, &p->operands[i].tensor, b));
+        c.data[i] = b->device;
+    }
     TRY(kiln_alloc(p->device, kiln_plan_workspace(plan), (void **)&c.workspace));
     kiln_status status = kiln_fill_async(p->device, c.workspace, POISON, kiln_plan_workspace(plan), NULL);
     if (!status) status = kiln_synchronize(p->device, NULL);

@@ -12,6 +12,7 @@ typedef struct {
     char *device; /* the same address for an input, where the device's memory is the host's */
     size_t bytes;
     bool repeats;
+    kiln_plan *largest; /* finds the largest element of an output, which shows one that was not written */
 } huge_buffer;
 
 typedef struct {
@@ -20,9 +21,9 @@ typedef struct {
     size_t arena_used;
 } huge_trial;
 
-/* Strides must not be negative, and only one trial may be open. Call huge_close whatever the status. */
+/* Strides must not be negative. On a CPU only one trial may be open. Call huge_close whatever the status. */
 kiln_status huge_open(huge_trial *t, const problem *p);
-/* Sets the report's error, bound and seconds. */
+/* Sets the report's error, bound and seconds. The first check takes the device's memory, until huge_close. */
 kiln_status huge_check(huge_trial *t, const kiln_plan *plan, kiln_report *report);
 void huge_close(huge_trial *t);
 
