@@ -1,7 +1,9 @@
 /* Values on which other libraries went wrong, on the best device. data/reported.txt has the cases that are only shapes.
  */
 #include "support/arrays.h"
+#include "support/hollow.h"
 #include "support/notation.h"
+#include "support/sizes.h"
 #include "support/testing.h"
 
 #include <math.h>
@@ -142,6 +144,22 @@ static void bad_lengths_stay_inside_the_cache(void **state) {
     }
 }
 
+static void measuring_tiny_images_of_every_size_shares_their_kernels(void **state) {
+    (void)state;
+    static const problem_line lines[] = {{"", "conv.0 x=[1,3,N,N] w=[8,3,3,3] pad=1,1"},
+                                         {"", "conv.0 x=[1,3,N,N]last w=[8,3,3,3]last pad=1,1"}};
+    for (int i = 0; i < 2 * COUNT(lines); i++) {
+        kiln_device *gpu = hollow_gpu_open();
+        if (!gpu) skip();
+        for (i64 size = 128; size >= 2; size--) {
+            description d = line_describe(&lines[i / 2], i % 2 ? KILN_F16 : KILN_F32, size);
+            assert_ok(kiln_find(gpu, &d, &(kiln_plan_options){8, KILN_MEASURE}, &(kiln_choice){0}, 1, &(size_t){0}));
+        }
+        assert_in_range(kernel_count(gpu), 1, 2);
+        kiln_device_close(gpu);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(activations_keep_their_limits),
@@ -152,6 +170,7 @@ int main(void) {
         cmocka_unit_test(nan_in_a_masked_key_has_no_effect),
         cmocka_unit_test(one_causal_query_stands_where_it_is_told),
         cmocka_unit_test(bad_lengths_stay_inside_the_cache),
+        cmocka_unit_test(measuring_tiny_images_of_every_size_shares_their_kernels),
     };
     return cmocka_run_group_tests(tests, arrays_setup, arrays_teardown);
 }

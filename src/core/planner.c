@@ -94,7 +94,7 @@ static kiln_status rank(kiln_device *device, const void *description, const kiln
     TRY(candidates_propose(*p, options.choice, list));
     if (problem_is_empty(*p)) return KILN_OK;
     if (device->kind == DEVICE_GPU && !device->gpu.can_compile) TRY(keep_compiled(*p, list));
-    if (options.effort == KILN_SHORTLIST) candidates_shortlist(list);
+    if (options.effort == KILN_SHORTLIST) candidates_shortlist(*p, list);
 
     bool afresh = options.effort == KILN_MEASURE && measure_afresh;
     if (!afresh && (tuning_apply(*p, list) || options.effort != KILN_MEASURE || list->count == 1)) return KILN_OK;

@@ -19,7 +19,7 @@ bool problem_is_empty(const problem *p);
 kiln_status candidates_propose(const problem *p, const char *choice, candidate_list *out);
 void candidates_sort(candidate_list *list);
 /* Cuts a list of estimates down to those worth measuring. */
-void candidates_shortlist(candidate_list *list);
+void candidates_shortlist(const problem *p, candidate_list *list);
 /* Times the plausible ones on memory from the options' allocator, drops the rest, and sorts by the times. */
 kiln_status candidates_measure(const problem *p, const kiln_plan_options *options, candidate_list *list);
 
