@@ -1,5 +1,7 @@
 """What the tests of all families share."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import strategies as st
@@ -9,11 +11,17 @@ from kiln.torch._operation import describe, form, open_device
 
 BOUNDS = {torch.float64: 1e-13, torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 CPU = torch.device("cpu")
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(_core.__file__).parents[2]
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 floats = st.sampled_from([torch.float32, torch.float16, torch.bfloat16])
 # Numbers that a float holds exactly, since kiln's scalars are floats.
 scalars = st.sampled_from([1.0, 0.0, -0.5, 1.75])
+
+
+def needs_built(path):
+    return pytest.mark.skipif(not (BUILD / path).exists(), reason=f"{path} is not built beside this module")
 
 
 def assert_close(got, want, slack=1):

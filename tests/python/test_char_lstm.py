@@ -4,18 +4,17 @@ import ctypes
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 
-from kiln import _core
+from support import BUILD, needs_built
 
-PROGRAM = Path(_core.__file__).parents[2] / "bin" / "char_lstm"
+PROGRAM = BUILD / "bin/char_lstm"
 TEXT = "".join(f"{n} times {n % 7} is {n * (n % 7)}, n'est-ce pas, Zoë?\n" for n in range(50)).encode()
 HIDDEN, BATCH, WINDOW, STEPS = 128, 16, 32, 20
 
-pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="the examples are not built beside this module")
+pytestmark = needs_built(PROGRAM)
 
 
 def run(*args, device="cpu"):

@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from support import ROOT
+
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).resolve().parents[2]
 USE = "import kiln, numpy; print(kiln.conv(numpy.ones((1, 2, 4), 'f'), numpy.ones((1, 2, 3), 'f')).tolist())"
 
 

@@ -20,6 +20,7 @@ SPEECH = "/usr/share/sounds/alsa/Front_Center.wav"
 
 @pytest.fixture
 def hub():
+    """Not imported above, because the quick tests load this file too."""
     import transformers
 
     return transformers

@@ -2,11 +2,12 @@
 
 import inspect
 import pkgutil
-from pathlib import Path
 
 import pytest
 
-BASELINE = Path(__file__).parents[1] / "abi" / "python.txt"
+from support import ROOT
+
+BASELINE = ROOT / "tests/abi/python.txt"
 
 
 def spelled(parameter):

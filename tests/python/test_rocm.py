@@ -3,15 +3,14 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-import kiln
 from kiln.torch import _operation
+from support import BUILD, needs_built
 
-DOUBLE = Path(kiln._core.__file__).parents[2] / "tests" / "rocm"
+DOUBLE = BUILD / "tests/rocm"
 
 RELU_ON_THE_SECOND_GPU = """
 import ctypes, os
@@ -28,7 +27,7 @@ print(y.__dlpack_device__(), list(numbers))
 """
 
 
-@pytest.mark.skipif(not (DOUBLE / "lib" / "libamdhip64.so.6").exists(), reason="the C tests are not built")
+@needs_built(DOUBLE / "lib/libamdhip64.so.6")
 def test_arrays_of_dlpacks_rocm_kind_go_in_and_come_out():
     environment = {**os.environ, "ROCM_PATH": str(DOUBLE), "KILN_HIPRTC": "", "KILN_CACHE_DIR": str(DOUBLE / "cache")}
     printed = subprocess.check_output([sys.executable, "-c", RELU_ON_THE_SECOND_GPU], env=environment, text=True)
