@@ -25,34 +25,37 @@ Layer = Callable[[Tensor], Tensor]
 """Its result has the shape of its input, so that calls can be chained."""
 
 
-def _last(module: nn.Module) -> Any:
-    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
 def _sequence(module: nn.Module, x: Tensor) -> Any:
     return module(x)[0]
 
 
-def layers(dtype: torch.dtype) -> Iterator[tuple[str, Layer, Layer, Tensor]]:
+def _causal(function: Callable[..., Tensor]) -> Layer:
+    return lambda x: function(x, x, x, is_causal=True)
+
+
+def _modules(width: int, side: int) -> Iterator[tuple[str, nn.Module, Tensor]]:
+    image, sequence = torch.rand(side // 4, width, side, side), torch.rand(side // 2, side // 2, width)
+    last: Any = {"memory_format": torch.channels_last}
+    yield "conv 1x1", nn.Conv2d(width, width, 1, bias=False), image
+    yield "conv 3x3 bias", nn.Conv2d(width, width, 3, padding=1), image
+    yield "conv 3x3 last", nn.Conv2d(width, width, 3, padding=1, bias=False).to(**last), image.to(**last)
+    yield "conv depthwise", nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False), image
+    yield "batch norm", nn.BatchNorm2d(width), image
+    yield "lstm", nn.LSTM(width, width), sequence
+    yield "gru 2 layers", nn.GRU(width, width // 2, 2, bidirectional=True), sequence
+
+
+def layers(dtype: torch.dtype, large: bool) -> Iterator[tuple[str, Layer, Layer, Tensor]]:
     """A name, kiln's layer, PyTorch's, and an input."""
-    image, sequence, heads = (torch.rand(shape, dtype=dtype) for shape in ((1, 16, 4, 4), (2, 2, 16), (1, 2, 8, 32)))
-    convolutions = {
-        "conv 1x1": (nn.Conv2d(16, 16, 1, bias=False), image),
-        "conv 3x3 bias": (nn.Conv2d(16, 16, 3, padding=1), image),
-        "conv 3x3 last": (_last(nn.Conv2d(16, 16, 3, padding=1, bias=False)), _last(image)),  # type: ignore[arg-type]
-        "conv depthwise": (nn.Conv2d(16, 16, 3, padding=1, groups=16, bias=False), image),
-    }
-    for name, (stock, x) in convolutions.items():
-        yield name, kiln.torch.convert(copy.deepcopy(stock.to(dtype))), stock, x
-    for name, stock in {"lstm": nn.LSTM(16, 16), "gru 2 layers": nn.GRU(16, 8, 2, bidirectional=True)}.items():
-        converted = kiln.torch.convert(copy.deepcopy(stock.to(dtype)))
-        yield name, partial(_sequence, converted), partial(_sequence, stock), sequence
-
-    def attend(function: Callable[..., Tensor]) -> Layer:
-        return lambda x: function(x, x, x, is_causal=True)
-
+    for name, stock, x in _modules(128, 56) if large else _modules(16, 4):
+        mine = kiln.torch.convert(copy.deepcopy(stock.to(dtype)), batch_norm=True)
+        if isinstance(stock, nn.RNNBase):
+            yield name, partial(_sequence, mine), partial(_sequence, stock), x.to(dtype)
+        else:
+            yield name, mine, stock, x.to(dtype)
+    heads = torch.rand((4, 16, 1024, 64) if large else (1, 2, 8, 32), dtype=dtype)
     ours, theirs = kiln.torch.scaled_dot_product_attention, functional.scaled_dot_product_attention
-    yield "attention", attend(ours), attend(theirs), heads
+    yield "attention", _causal(ours), _causal(theirs), heads
 
 
 def _round(layer: Layer, x: Tensor, mode: str) -> float:
@@ -80,10 +83,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--large", action="store_true", help="layers that fill a GPU, which take other solvers")
     options = parser.parse_args()
     torch.set_num_threads(1)
     with options.device:
-        rows = list(layers(torch.float16 if options.device.type == "cuda" else torch.float32))
+        rows = list(layers(torch.float16 if options.device.type == "cuda" else torch.float32, options.large))
     print(f"{'layer':16} {'mode':9} {'kiln_us':>8} {'stock_us':>8} {'more_us':>8}")
     for name, mine, stock, x in rows:
         for mode in MODES:

@@ -113,6 +113,23 @@ def test_dropout_in_place():
     assert np.array_equal(kiln.dropout(x, 0.75, seed=3, out=x), first)
 
 
+@pytest.mark.parametrize("name", ["cupy", "jax.numpy"])
+def test_other_libraries_get_their_own_arrays(name, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU's memory
+    library = pytest.importorskip(name)
+    tensors = randn((2, 4, 7, 6), (6, 4, 3, 3))
+    x, w = (library.asarray(t.numpy()) for t in tensors)
+    y = kiln.softmax(kiln.conv(x * 2, w), 1)
+    assert type(y) is type(x)
+    assert y.__dlpack_device__() == x.__dlpack_device__()
+    assert_close(torch.tensor((y + 1).tolist()), functional.conv2d(2 * tensors[0], tensors[1]).softmax(1) + 1)
+    if name == "cupy":
+        assert kiln.activation(x, "relu", out=x).min() == 0
+    else:
+        with pytest.raises(ValueError, match="read-only"):
+            kiln.activation(x, "relu", out=x)
+
+
 def test_reversed_broadcast_and_empty_arrays():
     x = np.broadcast_to(np.arange(-2, 3, dtype=np.float32)[::-1], (2, 5))
     assert kiln.activation(x, "relu").tolist() == [[2, 1, 0, 0, 0]] * 2
