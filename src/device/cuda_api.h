@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/base.h"
+#include "device/driver_api.h"
 
 #include <stdalign.h>
 
@@ -62,7 +63,6 @@ typedef struct {
              const u32 *, int, int, int, int)                                                                          \
     FUNCTION(cuLaunchKernelEx, const launch_config *, void *, const void **, void **)
 
-enum { ERROR_OUT_OF_MEMORY = 2 };
 enum {
     DEVICE_CLOCK_KHZ = 13,
     DEVICE_MULTIPROCESSORS = 16,
@@ -76,32 +76,29 @@ enum {
 };
 enum { FUNCTION_SHARED_BYTES = 8, FUNCTION_LARGE_CLUSTERS = 14, POINTER_MEMORY_TYPE = 2 };
 enum { LAUNCH_COOPERATIVE = 2, LAUNCH_CLUSTER = 4, LAUNCH_EARLY = 6 };
-enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1, EVENT_RECORD_IN_GRAPH = 1 };
+enum { CAPTURE_THREAD_LOCAL = 1, EVENT_RECORD_IN_GRAPH = 1 };
 enum { MAP_16_BITS = 1, MAP_SWIZZLE_128 = 3, MAP_PREFETCH_128 = 2 };
 
-/* For streams, events and pinned memory. */
+/* By their fields of driver_functions. */
 #define CUDA_RUNTIME_FUNCTIONS(FUNCTION)                                                                               \
-    FUNCTION(cuDeviceGetCount, int *)                                                                                  \
-    FUNCTION(cuCtxSynchronize, void)                                                                                   \
-    FUNCTION(cuCtxGetStreamPriorityRange, int *, int *)                                                                \
-    FUNCTION(cuMemGetInfo_v2, size_t *, size_t *)                                                                      \
-    FUNCTION(cuMemHostAlloc, void **, size_t, unsigned)                                                                \
-    FUNCTION(cuMemFreeHost, void *)                                                                                    \
-    FUNCTION(cuMemsetD8Async, void *, unsigned char, size_t, void *)                                                   \
-    FUNCTION(cuStreamCreateWithPriority, void **, unsigned, int)                                                       \
-    FUNCTION(cuStreamDestroy_v2, void *)                                                                               \
-    FUNCTION(cuStreamQuery, void *)                                                                                    \
-    FUNCTION(cuStreamWaitEvent, void *, void *, unsigned)                                                              \
-    FUNCTION(cuLaunchHostFunc, void *, void (*)(void *), void *)                                                       \
-    FUNCTION(cuEventCreate, void **, unsigned)                                                                         \
-    FUNCTION(cuEventDestroy_v2, void *)                                                                                \
-    FUNCTION(cuEventRecord, void *, void *)                                                                            \
-    FUNCTION(cuEventQuery, void *)                                                                                     \
-    FUNCTION(cuEventSynchronize, void *)                                                                               \
-    FUNCTION(cuEventElapsedTime, float *, void *, void *)
-
-enum { ERROR_INVALID_HANDLE = 400, ERROR_NOT_READY = 600 };
-enum { HOST_PORTABLE = 1, HOST_MAPPED = 2 };
+    FUNCTION(cuDeviceGetCount, count)                                                                                  \
+    FUNCTION(cuCtxSynchronize, synchronize)                                                                            \
+    FUNCTION(cuCtxGetStreamPriorityRange, priorities)                                                                  \
+    FUNCTION(cuMemGetInfo_v2, memory_left)                                                                             \
+    FUNCTION(cuMemHostAlloc, host_alloc)                                                                               \
+    FUNCTION(cuMemFreeHost, host_free)                                                                                 \
+    FUNCTION(cuMemsetD8Async, fill)                                                                                    \
+    FUNCTION(cuStreamCreateWithPriority, stream_create)                                                                \
+    FUNCTION(cuStreamDestroy_v2, stream_destroy)                                                                       \
+    FUNCTION(cuStreamQuery, stream_query)                                                                              \
+    FUNCTION(cuStreamWaitEvent, stream_wait)                                                                           \
+    FUNCTION(cuLaunchHostFunc, stream_call)                                                                            \
+    FUNCTION(cuEventCreate, event_create)                                                                              \
+    FUNCTION(cuEventDestroy_v2, event_destroy)                                                                         \
+    FUNCTION(cuEventRecord, event_record)                                                                              \
+    FUNCTION(cuEventQuery, event_query)                                                                                \
+    FUNCTION(cuEventSynchronize, event_synchronize)                                                                    \
+    FUNCTION(cuEventElapsedTime, event_milliseconds)
 
 #define NVRTC_FUNCTIONS(FUNCTION) RTC_FUNCTIONS(FUNCTION, nvrtc, CUBIN)
 typedef int (*nvrtc_version)(int *major, int *minor);

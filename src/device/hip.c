@@ -31,11 +31,13 @@ typedef struct {
 static kiln_status checked(int code, const char *function) {
     if (!code) return KILN_OK;
     hip.hipGetLastError(); /* or the program's next check of a launch would find it */
-    return failure(code == HIP_OUT_OF_MEMORY ? KILN_OUT_OF_MEMORY : KILN_DEVICE_FAILED, "%s: %s (HIP error %d)",
+    return failure(code == ERROR_OUT_OF_MEMORY ? KILN_OUT_OF_MEMORY : KILN_DEVICE_FAILED, "%s: %s (HIP error %d)",
                    function, error_string(code), code);
 }
 
 #define CHECKED(function, ...) checked(hip.function(__VA_ARGS__), #function)
+/* The same with `device` current. */
+#define HIP(function, ...) (hip_enter(device) ? KILN_DEVICE_FAILED : hip_leave(hip.function(__VA_ARGS__), #function))
 
 kiln_status hip_enter(const kiln_device *device) {
     int wanted = ((const hip_state *)device->state)->index, current;
@@ -49,7 +51,8 @@ kiln_status hip_leave(int code, const char *function) {
     return code ? checked(code, function) : restored;
 }
 
-void hip_released(const kiln_device *device, int code) {
+void hip_release(const kiln_device *device, int (*destroy)(void *), void *object) {
+    int code = destroy(object);
     if (!code) return;
     hip.hipGetLastError();
     log_line("%s did not release an object: %s (HIP error %d)", device->name, error_string(code), code);
@@ -66,6 +69,7 @@ static void load_runtime(void) {
         return;
     }
     const char *missing = library_bind(library, (const char *[]){HIP_FUNCTIONS(NAME_FUNCTION) NULL}, &hip);
+    if (!missing) missing = hip_runtime_bind(library);
     if (!missing) missing = library_bind(library, (const char *[]){"hipGetErrorString", NULL}, &error_string);
     if (missing)
         snprintf(runtime_trouble, sizeof runtime_trouble, "the HIP runtime lacks %s; update ROCm to 6.0 or later",
@@ -131,7 +135,7 @@ static kiln_status hip_alloc(kiln_device *device, size_t bytes, void **memory) {
     return status ? failure(status, "%s gave no %zu bytes: %s", device->name, bytes, kiln_last_error()) : KILN_OK;
 }
 
-static void hip_free(kiln_device *device, void *memory) { hip_released(device, hip.hipFree(memory)); }
+static void hip_free(kiln_device *device, void *memory) { hip_release(device, hip.hipFree, memory); }
 
 static kiln_status hip_copy(kiln_device *device, void *to, const void *from, size_t bytes, void *stream) {
     return HIP(hipMemcpyAsync, to, from, bytes, HIP_COPY_ANY_WAY, stream);
@@ -176,7 +180,7 @@ static kiln_status hip_time(kiln_device *device, timed_work work, void *context,
 /* ---- Kernels ---- */
 
 static void release(kiln_device *device, module *m) {
-    if (m->handle) hip_released(device, hip.hipModuleUnload(m->handle));
+    if (m->handle) hip_release(device, hip.hipModuleUnload, m->handle);
     text_free(&m->code);
     free(m);
 }

@@ -11,8 +11,8 @@ extern struct hip_functions { HIP_FUNCTIONS(DECLARE_FUNCTION) } hip;
 kiln_status hip_enter(const kiln_device *device);
 /* Restores the thread's device, and gives the status for what the runtime's function returned. */
 kiln_status hip_leave(int code, const char *function);
-/* Takes the result of a call that frees or destroys. Those work whichever device is current. */
-void hip_released(const kiln_device *device, int code);
+/* Frees or destroys an object, which works whichever device is current. A failure is only logged. */
+void hip_release(const kiln_device *device, int (*destroy)(void *), void *object);
 
-/* One call of the runtime with `device` current. */
-#define HIP(function, ...) (hip_enter(device) ? KILN_DEVICE_FAILED : hip_leave(hip.function(__VA_ARGS__), #function))
+/* Binds the functions that hip_runtime calls. Gives the first name that the library lacks, or NULL. */
+const char *hip_runtime_bind(void *library);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/base.h"
+#include "device/driver_api.h"
 
 /* hipDeviceProp_tR0600. */
 typedef struct {
@@ -30,40 +31,43 @@ typedef struct {
     FUNCTION(hipGetDevice, int *)                                                                                      \
     FUNCTION(hipSetDevice, int)                                                                                        \
     FUNCTION(hipDeviceSynchronize, void)                                                                               \
-    FUNCTION(hipDeviceGetStreamPriorityRange, int *, int *)                                                            \
-    FUNCTION(hipMemGetInfo, size_t *, size_t *)                                                                        \
     FUNCTION(hipMalloc, void **, size_t)                                                                               \
     FUNCTION(hipFree, void *)                                                                                          \
-    FUNCTION(hipHostMalloc, void **, size_t, unsigned)                                                                 \
-    FUNCTION(hipHostFree, void *)                                                                                      \
     FUNCTION(hipMemcpyAsync, void *, const void *, size_t, int, void *)                                                \
-    FUNCTION(hipMemsetAsync, void *, int, size_t, void *)                                                              \
     FUNCTION(hipPointerGetAttributes, hip_pointer *, const void *)                                                     \
-    FUNCTION(hipStreamCreateWithPriority, void **, unsigned, int)                                                      \
-    FUNCTION(hipStreamDestroy, void *)                                                                                 \
     FUNCTION(hipStreamSynchronize, void *)                                                                             \
-    FUNCTION(hipStreamQuery, void *)                                                                                   \
-    FUNCTION(hipStreamWaitEvent, void *, void *, unsigned)                                                             \
     FUNCTION(hipStreamIsCapturing, void *, int *)                                                                      \
-    FUNCTION(hipLaunchHostFunc, void *, void (*)(void *), void *)                                                      \
-    FUNCTION(hipEventCreate, void **)                                                                                  \
-    FUNCTION(hipEventDestroy, void *)                                                                                  \
-    FUNCTION(hipEventRecord, void *, void *)                                                                           \
-    FUNCTION(hipEventQuery, void *)                                                                                    \
-    FUNCTION(hipEventSynchronize, void *)                                                                              \
-    FUNCTION(hipEventElapsedTime, float *, void *, void *)                                                             \
     FUNCTION(hipModuleLoadData, void **, const void *)                                                                 \
     FUNCTION(hipModuleUnload, void *)                                                                                  \
     FUNCTION(hipModuleGetFunction, void **, void *, const char *)                                                      \
     FUNCTION(hipModuleLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,      \
              void *, void **, void **)
 
+/* By their fields of driver_functions. */
+#define HIP_RUNTIME_FUNCTIONS(FUNCTION)                                                                                \
+    FUNCTION(hipGetDeviceCount, count)                                                                                 \
+    FUNCTION(hipDeviceSynchronize, synchronize)                                                                        \
+    FUNCTION(hipDeviceGetStreamPriorityRange, priorities)                                                              \
+    FUNCTION(hipMemGetInfo, memory_left)                                                                               \
+    FUNCTION(hipHostMalloc, host_alloc)                                                                                \
+    FUNCTION(hipHostFree, host_free)                                                                                   \
+    FUNCTION(hipMemsetD8Async, fill)                                                                                   \
+    FUNCTION(hipStreamCreateWithPriority, stream_create)                                                               \
+    FUNCTION(hipStreamDestroy, stream_destroy)                                                                         \
+    FUNCTION(hipStreamQuery, stream_query)                                                                             \
+    FUNCTION(hipStreamWaitEvent, stream_wait)                                                                          \
+    FUNCTION(hipLaunchHostFunc, stream_call)                                                                           \
+    FUNCTION(hipEventCreateWithFlags, event_create)                                                                    \
+    FUNCTION(hipEventDestroy, event_destroy)                                                                           \
+    FUNCTION(hipEventRecord, event_record)                                                                             \
+    FUNCTION(hipEventQuery, event_query)                                                                               \
+    FUNCTION(hipEventSynchronize, event_synchronize)                                                                   \
+    FUNCTION(hipEventElapsedTime, event_milliseconds)
+
 /* hipGetErrorString, the one that gives no status. */
 typedef const char *(*hip_error_string)(int code);
 
-enum { HIP_OUT_OF_MEMORY = 2, HIP_NO_DEVICE = 100, HIP_INVALID_HANDLE = 400, HIP_NOT_READY = 600 };
-enum { HIP_HOST_PORTABLE = 1, HIP_HOST_MAPPED = 2, HIP_STREAM_NON_BLOCKING = 1 };
-enum { HIP_COPY_ANY_WAY = 4, HIP_MEMORY_UNKNOWN = 0 };
+enum { HIP_NO_DEVICE = 100, HIP_COPY_ANY_WAY = 4, HIP_MEMORY_UNKNOWN = 0 };
 
 #define HIPRTC_FUNCTIONS(FUNCTION) RTC_FUNCTIONS(FUNCTION, hiprtc, Code)
 

@@ -23,6 +23,8 @@ struct runtime {
     kiln_status (*event_query)(kiln_device *device, void *event, int *finished);
     kiln_status (*event_synchronize)(kiln_device *device, void *event);
     kiln_status (*event_seconds)(kiln_device *device, void *start, void *stop, double *seconds);
+
+    const struct driver *driver; /* a GPU's: the vendor's functions that serve all of these */
 };
 
 extern const runtime cpu_runtime, cuda_runtime, hip_runtime;

@@ -40,6 +40,8 @@ static_assert(!are_alike<int(int), int(int, int)>() && !are_alike<int(int), int(
 #define SAME_FUNCTION(name, ...) static_assert(are_alike<int(__VA_ARGS__), decltype(name)>(), #name);
 #define SAME_RTC_FUNCTION(name, field)                                                                                 \
     static_assert(are_alike<decltype(rtc_functions::field), decltype(&name)>(), #name);
+#define SAME_DRIVER_FUNCTION(name, field)                                                                              \
+    static_assert(are_alike<decltype(driver_functions::field), decltype(&name)>(), #name);
 #define SAME_VALUE(ours, theirs) static_assert(static_cast<long>(ours) == static_cast<long>(theirs), #ours)
 #define SAME_FIELD(our_type, ours, their_type, theirs)                                                                 \
     static_assert(offsetof(our_type, ours) == offsetof(their_type, theirs) &&                                          \

@@ -11,7 +11,7 @@
 decltype(cuEventElapsedTime_v2) cuEventElapsedTime;
 
 CUDA_FUNCTIONS(SAME_FUNCTION)
-CUDA_RUNTIME_FUNCTIONS(SAME_FUNCTION)
+CUDA_RUNTIME_FUNCTIONS(SAME_DRIVER_FUNCTION)
 NVRTC_FUNCTIONS(SAME_RTC_FUNCTION)
 static_assert(are_alike<nvrtc_version, decltype(&nvrtcVersion)>());
 

@@ -9,6 +9,7 @@
 #include <hip/hiprtc.h>
 
 HIP_FUNCTIONS(SAME_FUNCTION)
+HIP_RUNTIME_FUNCTIONS(SAME_DRIVER_FUNCTION)
 HIPRTC_FUNCTIONS(SAME_RTC_FUNCTION)
 COMGR_FUNCTIONS(SAME_FUNCTION)
 static_assert(are_alike<hip_error_string, decltype(&hipGetErrorString)>());
@@ -26,12 +27,12 @@ SAME_PROPERTY(reads_pageable_memory, pageableMemoryAccess);
 SAME_PROPERTY(architecture, gcnArchName);
 SAME_FIELD(hip_pointer, memory_type, hipPointerAttribute_t, type);
 
-SAME_VALUE(HIP_OUT_OF_MEMORY, hipErrorOutOfMemory);
+SAME_VALUE(ERROR_OUT_OF_MEMORY, hipErrorOutOfMemory);
 SAME_VALUE(HIP_NO_DEVICE, hipErrorNoDevice);
-SAME_VALUE(HIP_INVALID_HANDLE, hipErrorInvalidHandle);
-SAME_VALUE(HIP_NOT_READY, hipErrorNotReady);
-SAME_VALUE(HIP_HOST_PORTABLE, hipHostMallocPortable);
-SAME_VALUE(HIP_HOST_MAPPED, hipHostMallocMapped);
-SAME_VALUE(HIP_STREAM_NON_BLOCKING, hipStreamNonBlocking);
+SAME_VALUE(ERROR_INVALID_HANDLE, hipErrorInvalidHandle);
+SAME_VALUE(ERROR_NOT_READY, hipErrorNotReady);
+SAME_VALUE(HOST_PORTABLE, hipHostMallocPortable);
+SAME_VALUE(HOST_MAPPED, hipHostMallocMapped);
+SAME_VALUE(STREAM_NON_BLOCKING, hipStreamNonBlocking);
 SAME_VALUE(HIP_COPY_ANY_WAY, hipMemcpyDefault);
 SAME_VALUE(HIP_MEMORY_UNKNOWN, hipMemoryTypeUnregistered);

@@ -48,7 +48,7 @@ static int create(kind k, size_t bytes, void **handle) {
     void *start =
         mmap(NULL, bytes, k == PINNED ? PROT_READ | PROT_WRITE : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     object *o = start == MAP_FAILED ? NULL : malloc(sizeof *o);
-    if (!o) return last_error = HIP_OUT_OF_MEMORY;
+    if (!o) return last_error = ERROR_OUT_OF_MEMORY;
     pthread_mutex_lock(&lock);
     *o = (object){objects, k, current, *handle = start, bytes};
     objects = o, state.objects++;
@@ -103,7 +103,7 @@ static kiln_device *simulator(void) {
 /* ---- Devices ---- */
 
 EXPORTED const char *hipGetErrorString(int code) {
-    return code == HIP_OUT_OF_MEMORY ? "out of memory" : "it went wrong";
+    return code == ERROR_OUT_OF_MEMORY ? "out of memory" : "it went wrong";
 }
 int hipRuntimeGetVersion(int *version) { return *version = 60412345, 0; }
 
@@ -147,11 +147,11 @@ int hipMemGetInfo(size_t *left, size_t *total) { return *left = 1 << 29, *total 
 /* ---- Memory ---- */
 
 int hipMalloc(void **memory, size_t bytes) {
-    return bytes >> 30 ? last_error = HIP_OUT_OF_MEMORY : create(MEMORY, bytes, memory);
+    return bytes >> 30 ? last_error = ERROR_OUT_OF_MEMORY : create(MEMORY, bytes, memory);
 }
 
 int hipHostMalloc(void **memory, size_t bytes, unsigned flags) {
-    return flags & HIP_HOST_MAPPED ? create(PINNED, bytes, memory) : INVALID_VALUE;
+    return flags & HOST_MAPPED ? create(PINNED, bytes, memory) : INVALID_VALUE;
 }
 
 int hipFree(void *memory) { return destroy(MEMORY, memory); }
@@ -166,7 +166,7 @@ int hipMemcpyAsync(void *to, const void *from, size_t bytes, int direction, void
     return 0;
 }
 
-int hipMemsetAsync(void *to, int value, size_t bytes, void *stream) {
+int hipMemsetD8Async(void *to, unsigned char value, size_t bytes, void *stream) {
     NEED(is_here(MEMORY, to) && is_stream(stream), INVALID_VALUE);
     set_working(true), memset(to, value, bytes), set_working(false);
     return 0;
@@ -185,41 +185,41 @@ int hipStreamCreateWithPriority(void **stream, unsigned flags, int priority) {
 }
 
 int hipStreamSynchronize(void *stream) {
-    NEED(is_stream(stream), HIP_INVALID_HANDLE);
+    NEED(is_stream(stream), ERROR_INVALID_HANDLE);
     return 0;
 }
 
 int hipEventSynchronize(void *event) {
-    NEED(is_here(EVENT, event), HIP_INVALID_HANDLE);
+    NEED(is_here(EVENT, event), ERROR_INVALID_HANDLE);
     return 0;
 }
 
 int hipStreamDestroy(void *stream) { return destroy(STREAM, stream); }
-int hipStreamQuery(void *stream) { return state.busy ? last_error = HIP_NOT_READY : hipStreamSynchronize(stream); }
+int hipStreamQuery(void *stream) { return state.busy ? last_error = ERROR_NOT_READY : hipStreamSynchronize(stream); }
 int hipStreamIsCapturing(void *stream, int *capturing) { return *capturing = 0, hipStreamSynchronize(stream); }
-int hipEventCreate(void **event) { return create(EVENT, 1, event); }
+int hipEventCreateWithFlags(void **event, unsigned flags) { return flags ? INVALID_VALUE : create(EVENT, 1, event); }
 int hipEventDestroy(void *event) { return destroy(EVENT, event); }
-int hipEventQuery(void *event) { return state.busy ? last_error = HIP_NOT_READY : hipEventSynchronize(event); }
+int hipEventQuery(void *event) { return state.busy ? last_error = ERROR_NOT_READY : hipEventSynchronize(event); }
 
 int hipStreamWaitEvent(void *stream, void *event, unsigned flags) {
-    NEED(is_stream(stream) && find(EVENT, event) && !flags, HIP_INVALID_HANDLE);
+    NEED(is_stream(stream) && find(EVENT, event) && !flags, ERROR_INVALID_HANDLE);
     return 0;
 }
 
 int hipLaunchHostFunc(void *stream, void (*function)(void *), void *context) {
-    NEED(is_stream(stream), HIP_INVALID_HANDLE);
+    NEED(is_stream(stream), ERROR_INVALID_HANDLE);
     return function(context), 0;
 }
 
 int hipEventRecord(void *event, void *stream) {
-    NEED(is_here(EVENT, event) && is_stream(stream), HIP_INVALID_HANDLE);
+    NEED(is_here(EVENT, event) && is_stream(stream), ERROR_INVALID_HANDLE);
     return find(EVENT, event)->time = state.launches + 1, 0;
 }
 
 /* A launch takes a millisecond. */
 int hipEventElapsedTime(float *milliseconds, void *start, void *stop) {
     const object *first = find(EVENT, start), *last = find(EVENT, stop);
-    NEED(first && last && first->time && last->time, HIP_INVALID_HANDLE);
+    NEED(first && last && first->time && last->time, ERROR_INVALID_HANDLE);
     return *milliseconds = (float)(last->time - first->time), 0;
 }
 
@@ -234,7 +234,7 @@ int hipModuleLoadData(void **module, const void *code) {
 int hipModuleUnload(void *module) { return destroy(MODULE, module); }
 
 int hipModuleGetFunction(void **function, void *module, const char *name) {
-    NEED(is_here(MODULE, module), HIP_INVALID_HANDLE);
+    NEED(is_here(MODULE, module), ERROR_INVALID_HANDLE);
     object *o = find(MODULE, module);
     text binary = {.chars = (char *)o->code + sizeof binary.length};
     memcpy(&binary.length, o->code, sizeof binary.length);
@@ -247,7 +247,7 @@ int hipModuleLaunchKernel(void *function, unsigned blocks, unsigned blocks_y, un
                           unsigned threads_y, unsigned threads_z, unsigned shared_bytes, void *stream,
                           void **parameters, void **extra) {
     bool flat = blocks_y * blocks_z * threads_y * threads_z == 1;
-    NEED(is_here(MODULE, function) && is_stream(stream) && flat && parameters && !extra, HIP_INVALID_HANDLE);
+    NEED(is_here(MODULE, function) && is_stream(stream) && flat && parameters && !extra, ERROR_INVALID_HANDLE);
     state.launches++, state.launch_gpu = current, state.launch_stream = stream;
     set_working(true);
     kiln_status status = kernel_launch(&find(MODULE, function)->kernel,

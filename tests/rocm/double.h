@@ -24,4 +24,6 @@ typedef struct {
 double_state *hipDoubleState(void);
 
 #define DECLARE_DOUBLE(name, ...) int name(__VA_ARGS__);
+#define DECLARE_LIKE_FIELD(name, field) __typeof__(*((driver_functions *)0)->field) name;
 HIP_FUNCTIONS(DECLARE_DOUBLE)
+HIP_RUNTIME_FUNCTIONS(DECLARE_LIKE_FIELD)

@@ -138,7 +138,7 @@ static void stray_pointers_and_large_requests_are_refused(void **state) {
 
 typedef struct {
     kiln_device *device;
-    kiln_plan *plan = NULL;
+    kiln_plan *plan;
     void *memory, *pinned, *stream, *start, *stop;
 } holdings;
 
