@@ -1,4 +1,3 @@
-/* Hopper as the planner sees it, with kernels that are never compiled and launches that do nothing. */
 #include "support/hollow.h"
 
 #include <assert.h>
@@ -16,15 +15,18 @@ static kiln_status launch(const kernel *k, launch_shape shape, const void *args,
     return KILN_OK;
 }
 
+void hollow_out(kiln_device *device, backend *copy) {
+    *copy = *device->backend;
+    copy->compile = compile;
+    device->backend = copy;
+    *device->cache_dir = 0;
+}
+
 kiln_device *hollow_gpu_open(void) {
     static backend hollow;
     kiln_device *device;
     if (kiln_device_open("sm:90", &device)) return NULL;
-    if (!hollow.name) {
-        hollow = *device->backend;
-        hollow.compile = compile, hollow.launch = launch;
-    }
-    device->backend = &hollow;
-    *device->cache_dir = 0;
+    hollow_out(device, &hollow);
+    hollow.launch = launch;
     return device;
 }

@@ -1,5 +1,6 @@
 #include "support/inspector.h"
 
+#include "support/hollow.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -93,12 +94,6 @@ static kiln_status launch(const kernel *k, launch_shape shape, const void *args,
     return wanted_instruction && !instruction_seen && k->module ? look_for_instruction(k) : KILN_OK;
 }
 
-static kiln_status compile_nothing(kiln_device *device, const char *source, text *binary) {
-    (void)device, (void)source;
-    text_printf(binary, "nothing");
-    return KILN_OK;
-}
-
 /* Memory that is never touched costs nothing, so problems may be of any size. */
 static kiln_status copy_nothing(kiln_device *device, void *to, const void *from, size_t bytes, void *stream) {
     (void)device, (void)to, (void)from, (void)bytes, (void)stream;
@@ -109,11 +104,9 @@ kiln_status inspector_open(const char *name, bool compiles, kiln_device **device
     static backend backends[2];
     backend *inspector = &backends[compiles];
     TRY(kiln_device_open(name, device));
-    *inspector = *(*device)->backend;
+    if (compiles) *inspector = *(*device)->backend, inspector->load = load, (*device)->backend = inspector;
+    else hollow_out(*device, inspector);
     inspector->launch = launch, inspector->copy = copy_nothing, inspector->unload = unload;
-    if (compiles) inspector->load = load;
-    else inspector->compile = compile_nothing, (*device)->cache_dir[0] = 0;
-    (*device)->backend = inspector;
     return KILN_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "support/sizes.h"
 
+#include "support/hollow.h"
 #include <string.h>
 
 /* Squares from 8 to 507 take turns with scattered oblongs. */
@@ -84,20 +85,10 @@ const sized_layer sized_layers[] = {
     {NULL},
 };
 
-static kiln_status compile_nothing(kiln_device *device, const char *source, text *binary) {
-    (void)device, (void)source;
-    text_printf(binary, "nothing");
-    return KILN_OK;
-}
-
 kiln_status counting_device_open(const char *name, kiln_device **device) {
     static backend counting;
     TRY(kiln_device_open(name, device));
-    if (strncmp((*device)->name, "sm:", 3) != 0) return KILN_OK;
-    counting = *(*device)->backend;
-    counting.compile = compile_nothing;
-    (*device)->backend = &counting;
-    (*device)->cache_dir[0] = 0;
+    if (!strncmp((*device)->name, "sm:", 3)) hollow_out(*device, &counting);
     return KILN_OK;
 }
 

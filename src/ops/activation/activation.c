@@ -2,6 +2,7 @@
 #include "ops/activation/activation.h"
 
 #define ARG(field) offsetof(kiln_activation_args, field)
+_Static_assert(ARG(beta) == offsetof(blend_args, beta), "bind_blend reads the arguments");
 
 bool activation_slope_follows_y(kiln_function f) {
     switch (f.mode) {
@@ -76,14 +77,6 @@ static kiln_status check(void *description, problem *base) {
 
 static void describe(const problem *p, text *out) { function_describe(as_activation(p)->function, out); }
 
-static kiln_status bind(const problem *p, const void *args, call *c) {
-    (void)p;
-    const kiln_activation_args *a = args;
-    if (a->alpha) c->alpha = *a->alpha;
-    if (a->beta) c->beta = *a->beta;
-    return KILN_OK;
-}
-
 const family activation_family = {.name = "activation",
                                   .first_op = KILN_ACTIVATION_FORWARD,
                                   .description_size = sizeof(kiln_activation),
@@ -93,6 +86,6 @@ const family activation_family = {.name = "activation",
                                   .selftest_problems = 24,
                                   .check = check,
                                   .describe = describe,
-                                  .bind = bind,
+                                  .bind = bind_blend,
                                   .reference = activation_reference,
                                   .sample = activation_sample};

@@ -1,6 +1,7 @@
 /* Activations and their gradients as formulas, in double. */
 #include "ops/activation/activation.h"
 
+#include "blocks/blend.h"
 #include <math.h>
 
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
@@ -55,10 +56,7 @@ kiln_status activation_reference(const problem *p, const call *c, sink *out) {
     const kiln_tensor *output = &p->operands[ACTIVATION_OUT].tensor;
     i64 count = tensor_elements(output);
 #pragma omp parallel for if (count > 100000)
-    for (i64 i = 0; i < count; i += out->step) {
-        double value = c->alpha * result(as_activation(p), c, output->type, i);
-        if (c->beta != 0) value += c->beta * problem_element(p, c, ACTIVATION_OUT, i);
-        out->put(out, ACTIVATION_OUT, tensor_offset(output, i), value);
-    }
+    for (i64 i = 0; i < count; i += out->step)
+        put_blended(p, c, out, ACTIVATION_OUT, i, result(as_activation(p), c, output->type, i));
     return KILN_OK;
 }

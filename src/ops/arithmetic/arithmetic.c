@@ -4,6 +4,7 @@
 #include <math.h>
 
 #define ARG(field) offsetof(kiln_arithmetic_args, field)
+_Static_assert(ARG(beta) == offsetof(blend_args, beta), "bind_blend reads the arguments");
 
 /* More digits than an f32 holds. */
 static double trial_i32(const problem *p, i64 index, rng *r) {
@@ -41,8 +42,7 @@ static kiln_status check(void *description, problem *base) {
 
 static kiln_status bind(const problem *p, const void *args, call *c) {
     const kiln_arithmetic_args *a = c->args = args;
-    if (a->alpha) c->alpha = *a->alpha;
-    if (a->beta) c->beta = *a->beta;
+    TRY(bind_blend(p, args, c));
     if (a->gamma) c->gamma = *a->gamma;
     bool set = p->op == KILN_ARITHMETIC_SET;
     if (!as_arithmetic(p)->integers || (set ? !isnan(a->value) : isfinite(c->alpha) && isfinite(c->beta)))

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #define ARG(field) offsetof(kiln_batch_norm_args, field)
+_Static_assert(ARG(beta) == offsetof(blend_args, beta), "bind_blend reads the arguments");
 
 /* Few distinct values, so that none falls so near a corner of the function that rounding decides its slope. */
 static double trial_x(const problem *p, i64 index, rng *r) {
@@ -117,10 +118,8 @@ static kiln_status bind(const problem *p, const void *args, call *c) {
     if (!(a->epsilon >= 0)) return bad_argument("batch_norm: epsilon is %g, but must be 0 or more", a->epsilon);
     if (p->operands[NORM_RUNNING_MEAN].role == UPDATED && !isfinite(a->momentum))
         return bad_argument("batch_norm: momentum is %g, but must be finite", a->momentum);
-    if (a->alpha) c->alpha = *a->alpha;
-    if (a->beta) c->beta = *a->beta;
     c->args = args;
-    return KILN_OK;
+    return bind_blend(p, args, c);
 }
 
 norm_call norm_call_of(const batch_norm_problem *p, const call *c) {

@@ -23,20 +23,24 @@ typedef struct {
 
 static bool has_sums(const batch_norm_problem *p) { return p->measures || p->backward; }
 
+/* True if axis 1 of the walk goes on where axis 0 ends, in all but the parameters. */
+static bool rows_follow(const batch_norm_problem *p) {
+    const walk_axis *axis = p->walk.axis;
+    bool follow = true;
+    for (int k = NORM_X; k <= NORM_DY; k++) follow &= axis[1].stride[k] == axis[0].stride[k] * axis[0].size;
+    return follow;
+}
+
 /* Small channels-first planes have short rows, and often odd ones. Where they follow each other, the walk can instead
  * keep every place in a sample, as a column of its own. */
 static bool can_spread(const batch_norm_problem *p) {
-    const walk_axis *axis = p->walk.axis;
-    bool follow = p->kept == 2 && axis[0].size > 0 && axis[0].size < LEAST_ROW;
-    for (int k = NORM_X; k <= NORM_DY; k++) follow &= axis[1].stride[k] == axis[0].stride[k] * axis[0].size;
-    return follow;
+    return p->kept == 2 && p->walk.axis[0].size > 0 && p->walk.axis[0].size < LEAST_ROW && rows_follow(p);
 }
 
 /* Channels-last, a row of features is often no whole number of a wave's packs, but a few rows together are. */
 static int fold_of(const batch_norm_problem *p) {
     const walk_axis *axis = p->walk.axis;
-    bool follow = p->kept == 1 && axis[1].size > 0;
-    for (int k = NORM_X; k <= NORM_DY; k++) follow &= axis[1].stride[k] == axis[0].stride[k] * axis[0].size;
+    bool follow = p->kept == 1 && axis[1].size > 0 && rows_follow(p);
     int fold = 1;
     while (follow && axis[0].size * fold % WHOLE_RUN && axis[1].size % (2 * fold) == 0 &&
            axis[0].size * fold < MOST_FOLDED)
@@ -76,8 +80,8 @@ static reduce_layout layout_for(const batch_norm_problem *p, config c) {
     reduce_layout l = reduce_layout_for(&p->base, &w, needs);
     needs.most_threads /= 2;
     if (shared_bytes(&l) > p->base.device->gpu.shared_bytes) l = reduce_layout_for(&p->base, &w, needs);
-    l.depth =
-        (int)min_of(DEEPEST, batch / l.width); /* fitting it to the terms would make a kernel for each few sizes */
+    /* Fitting the depth to the terms would make a kernel for each few sizes. */
+    l.depth = (int)min_of(DEEPEST, batch / l.width);
     return l;
 }
 
@@ -91,19 +95,15 @@ static void propose_one(const batch_norm_problem *p, config c, proposals *out) {
     size_t partials = partial_bytes(p, c);
     int reductions = p->measures + p->backward, passes = 2 + p->measures + 3 * p->backward;
     /* A narrow pack costs as many instructions as a wide one. */
-    double pass =
-        (reduce_seconds(&p->base, &l, c.parts) - LAUNCH_SECONDS) * (l.pack_bytes < 8 ? 1 + 2.0 / l.pack_bytes
-                                                                    : l.inner_summed && l.pack_bytes < 16 ? 1.25
-                                                                                                          : 1);
+    double narrowness = l.pack_bytes < 8 ? 1 + 2.0 / l.pack_bytes : l.inner_summed && l.pack_bytes < 16 ? 1.25 : 1;
+    double pass = (reduce_seconds(&p->base, &l, c.parts) - LAUNCH_SECONDS) * narrowness;
     if (!c.fold && fold_of(p)) pass *= 1.2;
     /* The last blocks leave the GPU half idle, and more so the longer that each runs. */
     pass *= 1 + 0.5 * fmin(1, (double)p->base.device->units / (double)(l.groups * c.parts));
     double settling = 2 * LAUNCH_SECONDS + 2 * (double)partials / p->base.device->gpu.memory_rate;
+    const char *way = c.spread ? " spread" : c.fold ? " folded" : "";
     offer(out, &c, sizeof c, LAUNCH_SECONDS + passes * pass + (partials ? reductions * settling : 0),
-          partials ? partials + (size_t)p->features * sizeof(feature) : 0, "parts=%d%s", (int)c.parts,
-          c.spread ? " spread"
-          : c.fold ? " folded"
-                   : "");
+          partials ? partials + (size_t)p->features * sizeof(feature) : 0, "parts=%d%s", (int)c.parts, way);
 }
 
 static void propose(const problem *base, proposals *out) {

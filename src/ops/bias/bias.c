@@ -5,6 +5,7 @@
 #include <math.h>
 
 #define ARG(field) offsetof(kiln_bias_args, field)
+_Static_assert(ARG(beta) == offsetof(blend_args, beta), "bind_blend reads the arguments");
 
 static kiln_status check_pair(const kiln_bias *d, const char *y_name, const char *bias_name) {
     TRY(tensor_check_float(&d->y, "bias", y_name));
@@ -56,14 +57,6 @@ static kiln_status check(void *description, problem *p) {
     return KILN_OK;
 }
 
-static kiln_status bind(const problem *p, const void *args, call *c) {
-    (void)p;
-    const kiln_bias_args *a = args;
-    if (a->alpha) c->alpha = *a->alpha;
-    if (a->beta) c->beta = *a->beta;
-    return KILN_OK;
-}
-
 static void sample(rng *r, void *description) {
     kiln_bias *d = description;
     bool forward = random_one_in(r, 3);
@@ -81,6 +74,6 @@ const family bias_family = {.name = "bias",
                             .blends = true,
                             .selftest_problems = 16,
                             .check = check,
-                            .bind = bind,
+                            .bind = bind_blend,
                             .reference = bias_reference,
                             .sample = sample};

@@ -1,6 +1,8 @@
 /* Bias and its gradient as formulas, in double. */
 #include "ops/bias/bias.h"
 
+#include "blocks/blend.h"
+
 /* The elements of one channel of one sample. */
 static i64 positions(const kiln_tensor *t) {
     i64 count = 1;
@@ -25,13 +27,9 @@ static double channel_sum(const problem *p, const call *c, i64 channel) {
 kiln_status bias_reference(const problem *p, const call *c, sink *out) {
     bool forward = p->op == KILN_BIAS_FORWARD;
     int written = forward ? (int)BIAS_Y : (int)BIAS_DBIAS;
-    const kiln_tensor *output = &p->operands[written].tensor;
-    i64 count = tensor_elements(output);
+    i64 count = tensor_elements(&p->operands[written].tensor);
 #pragma omp parallel for if (p->flops > 1e6)
-    for (i64 i = 0; i < count; i += out->step) {
-        double value = c->alpha * (forward ? biased(p, c, i) : channel_sum(p, c, i));
-        if (c->beta != 0) value += c->beta * problem_element(p, c, written, i);
-        out->put(out, written, tensor_offset(output, i), value);
-    }
+    for (i64 i = 0; i < count; i += out->step)
+        put_blended(p, c, out, written, i, forward ? biased(p, c, i) : channel_sum(p, c, i));
     return KILN_OK;
 }

@@ -1,6 +1,7 @@
 /* Local response normalisation and its gradient as formulas, in double. Elements are numbered in row-major order. */
 #include "ops/lrn/lrn.h"
 
+#include "blocks/blend.h"
 #include <math.h>
 
 typedef double term(const lrn_problem *p, const call *c, i64 element);
@@ -42,8 +43,7 @@ kiln_status lrn_reference(const problem *base, const call *c, sink *out) {
         if (p->backward)
             value -= 2 * p->factor * d->exponent * problem_element(base, c, LRN_X, i) *
                      window_sum(p, c, i, d->after, d->before, feedback);
-        value = c->alpha * value + (c->beta != 0 ? c->beta * problem_element(base, c, LRN_OUT, i) : 0);
-        out->put(out, LRN_OUT, tensor_offset(&base->operands[LRN_OUT].tensor, i), value);
+        put_blended(base, c, out, LRN_OUT, i, value);
     }
     return KILN_OK;
 }

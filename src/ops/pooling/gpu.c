@@ -121,8 +121,8 @@ static launch_shape stage_strips(const pooling_problem *p, config c, pool_args *
         if (strips + more <= most && lay_out_rooms(p, c, args, strips + more) <= c.staged_bytes) strips += more;
     if (strips * columns > POOL_THREADS) strips = max_of(strips * columns / POOL_THREADS * POOL_THREADS / columns, 1);
     args->block_strips = (i32)strips;
-    for (int which = 0; which < POOL_OPERANDS;
-         which++) /* a row's end is reached through its step, even if it is alone */
+    /* A row's end is reached through its step, even if it is alone. */
+    for (int which = 0; which < POOL_OPERANDS; which++)
         args->axis[AXIS_H].step[which] = which == POOL_X ? args->axis[AXIS_W].in : args->axis[AXIS_W].out;
     return (launch_shape){ceil_div(args->strips, strips), POOL_THREADS,
                           (int)min_of(lay_out_rooms(p, c, args, strips), INT32_MAX)};

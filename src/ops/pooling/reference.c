@@ -1,6 +1,7 @@
 /* Pooling and its gradient as formulas, in double. Elements are numbered in row-major order. */
 #include "ops/pooling/pooling.h"
 
+#include "blocks/blend.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -44,11 +45,6 @@ static double divisor(const kiln_pooling *d, i64 output) {
     return (double)max_of(count, 1);
 }
 
-static void put(const problem *p, const call *c, sink *out, int which, i64 element, double value) {
-    value = c->alpha * value + (c->beta != 0 ? c->beta * problem_element(p, c, which, element) : 0);
-    out->put(out, which, tensor_offset(&p->operands[which].tensor, element), value);
-}
-
 static void pool(const problem *p, const call *c, sink *out, i64 output) {
     const kiln_pooling *d = &as_pooling(p)->given;
     double sum = 0, best = -INFINITY;
@@ -60,7 +56,7 @@ static void pool(const problem *p, const call *c, sink *out, i64 output) {
         sum += x;
         if (index < 0 || x > best || isnan(x)) best = x, index = t.index;
     }
-    put(p, c, out, POOL_Y, output, d->mode == KILN_POOL_MAX ? best : sum / divisor(d, output));
+    put_blended(p, c, out, POOL_Y, output, d->mode == KILN_POOL_MAX ? best : sum / divisor(d, output));
     if (index < 0) index = d->indices.type == KILN_U8 ? UINT8_MAX : d->indices.type == KILN_U16 ? UINT16_MAX : -1;
     if (d->indices.type) out->put(out, POOL_INDICES, tensor_offset(&d->indices, output), (double)index);
 }
@@ -91,7 +87,7 @@ kiln_status pooling_reference(const problem *p, const call *c, sink *out) {
         double *dx = calloc((size_t)inputs, sizeof *dx);
         if (!dx) return out_of_memory("a channel's gradient");
         spread_back(p, c, plane, dx);
-        for (i64 i = 0; i < inputs; i++) put(p, c, out, POOL_X, plane * inputs + i, dx[i]);
+        for (i64 i = 0; i < inputs; i++) put_blended(p, c, out, POOL_X, plane * inputs + i, dx[i]);
         free(dx);
     }
     return KILN_OK;

@@ -1,6 +1,7 @@
 /* Reductions as formulas, in double. */
 #include "ops/reduce/reduce.h"
 
+#include "blocks/blend.h"
 #include <math.h>
 
 typedef struct {
@@ -41,8 +42,7 @@ kiln_status reduce_reference(const problem *p, const call *c, sink *out) {
 #pragma omp parallel for if (p->flops > 1e6)
     for (i64 i = 0; i < count; i += out->step) {
         result r = reduced(as_reduce(p), c, i);
-        double old = c->beta != 0 ? c->beta * problem_element(p, c, REDUCE_OUT, i) : 0;
-        out->put(out, REDUCE_OUT, tensor_offset(y, i), c->alpha * r.value + old);
+        put_blended(p, c, out, REDUCE_OUT, i, r.value);
         if (indices->type) out->put(out, REDUCE_INDEX, tensor_offset(indices, i), (double)r.position);
     }
     return KILN_OK;
