@@ -14,6 +14,7 @@ from suite import Route
 
 LEAST_ROUNDS, MOST_ROUNDS = 2, 50
 ROUND_SECONDS = 1e-3  # long enough to hide the clock and the launch of a graph
+LONG_ROUND_SECONDS = 0.25  # of calls on the host, which then vary too little to be repeated in a quick run
 L2_FILLS = 3  # data touched between two uses of one input, in sizes of the L2 cache
 MOST_COPIES = 512
 
@@ -36,6 +37,8 @@ def _rounds(seconds: float, round_seconds: float) -> int:
 def time_calls(routes: Sequence[Route], inputs: Sequence[Tensor], seconds: float) -> list[float]:
     """Each route's best time for a plain call. The routes take turns, for about `seconds` in all."""
     best = [_clock(route, inputs, 1) for route in routes]
+    if not seconds and sum(best) > LONG_ROUND_SECONDS:
+        return best
     calls = [math.ceil(ROUND_SECONDS / once) for once in best]
     for _ in range(_rounds(seconds, sum(once * count for once, count in zip(best, calls, strict=True)))):
         for i, route in enumerate(routes):
