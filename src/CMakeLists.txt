@@ -29,7 +29,7 @@ set(neon_flags -DWITH_NEON)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 # On x86, GCC does not otherwise interleave the vectors that a long formula takes side by side.
-set_source_files_properties(ops/activation/cpu.isa.c PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(ops/activation/cpu.isa.c ops/rnn/cpu_cells.isa.c PROPERTIES COMPILE_OPTIONS
                             "$<$<C_COMPILER_ID:GNU>:-fschedule-insns>;$<$<C_COMPILER_ID:GNU>:-fsched-pressure>")
 foreach(isa IN LISTS isas)
     add_library(kiln_${isa} OBJECT ${isa_sources})

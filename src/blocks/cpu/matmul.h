@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blocks/cpu/dots.h"
+#include "blocks/cpu/tasks.h"
 
 /* Element (i, j) is data[i * row + j * column], so exchanging the strides transposes it. */
 typedef struct {
@@ -44,8 +45,11 @@ static inline i64 matmul_thread_floats(const matmul *m) {
     return matmul_height(m) * (matmul_pitch(m) + MATMUL_STRETCH + DOT_SIDE);
 }
 
+/* The scratch has the queue of tasks, each thread's buffers, and the sums of the parts. */
+enum { MATMUL_QUEUE_FLOATS = sizeof(task_queue) / sizeof(float) };
 static inline i64 matmul_scratch_floats(const matmul *m, i64 threads) {
-    return threads * matmul_thread_floats(m) + (matmul_parts(m) > 1 ? matmul_parts(m) * m->rows * m->columns : 0);
+    return MATMUL_QUEUE_FLOATS + threads * matmul_thread_floats(m) +
+           (matmul_parts(m) > 1 ? matmul_parts(m) * m->rows * m->columns : 0);
 }
 
 #ifdef ISA

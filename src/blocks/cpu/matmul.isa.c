@@ -211,8 +211,12 @@ static task task_at(const matmul *m, const grid *g, i64 index) {
     return (task){{b.start[1], b.size[1], b.start[2], b.size[2]}, b.start[0], first, min_of(first + each, m->depth)};
 }
 
+static float *thread_buffers(const matmul *m, i64 thread) {
+    return m->scratch + MATMUL_QUEUE_FLOATS + thread * matmul_thread_floats(m);
+}
+
 static float *part_sums(const matmul *m, i64 part) {
-    return m->scratch + omp_get_num_threads() * matmul_thread_floats(m) + part * m->rows * m->columns;
+    return thread_buffers(m, omp_get_num_threads()) + part * m->rows * m->columns;
 }
 
 static void run_task(worker *w, const grid *g, const task *t, const task *next) {
@@ -243,15 +247,18 @@ static void join_parts(const matmul *m, i64 parts) {
 
 void FN(matmul_together)(const matmul *m) {
     grid g = grid_of(m, omp_get_num_threads());
-    i64 tasks = box_block_count(g.whole, g.most);
+    task_queue *queue = (task_queue *)m->scratch;
+#pragma omp single
+    *queue = (task_queue){box_block_count(g.whole, g.most)};
     worker w; /* too large to clear for each call */
     w.m = m, w.pitch = matmul_pitch(m);
-    w.sums = m->scratch + omp_get_thread_num() * matmul_thread_floats(m), w.a = w.sums + matmul_height(m) * w.pitch;
-#pragma omp for schedule(static)
-    for (i64 index = 0; index < tasks; index++) {
-        task t = task_at(m, &g, index), next = index + 1 < tasks ? task_at(m, &g, index + 1) : (task){0};
+    w.sums = thread_buffers(m, omp_get_thread_num()), w.a = w.sums + matmul_height(m) * w.pitch;
+    task_cursor cursor = tasks_join(queue);
+    for (i64 index; (index = tasks_next(&cursor)) >= 0;) {
+        task t = task_at(m, &g, index), next = tasks_peek(&cursor) >= 0 ? task_at(m, &g, index + 1) : (task){0};
         if (is_thin(m)) multiply_thin_block(m, t.at);
         else run_task(&w, &g, &t, &next);
     }
+#pragma omp barrier
     if (g.parts > 1) join_parts(m, g.parts);
 }

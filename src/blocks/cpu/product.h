@@ -51,4 +51,6 @@ ISA_DECLARE(const product_kernel, product_kernel);
 #ifdef ISA
 #define PRODUCT_PANEL (VEC_REGISTERS / 8 * LANES)
 void FN(product_run)(const product *p);
+/* The best width of a panel for so many rows, a power of two. Very few need more than PRODUCT_PANEL. */
+i64 FN(product_panel)(i64 rows);
 #endif

@@ -158,6 +158,8 @@ static i64 widest_tile(i64 rows) {
     return vectors;
 }
 
+i64 FN(product_panel)(i64 rows) { return widest_tile(rows) == MAX_VECTORS ? MAX_VECTORS * LANES : PRODUCT_PANEL; }
+
 void FN(product_run)(const product *p) {
     if (!p->rows) return;
     i64 widest = widest_tile(p->rows), column = 0;

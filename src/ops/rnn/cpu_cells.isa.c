@@ -132,20 +132,27 @@ INLINE void h_backward(const span *s, u32 cell, u32 type, i64 j, i64 n) {
 
 enum { AFTER_PROJECTION = 0 }; /* in place of a kind of cell */
 
+INLINE void finish_vector(const span *s, bool forward, u32 cell, u32 type, i64 j, i64 n) {
+    if (cell == AFTER_PROJECTION && forward) put_h(s, type, j, n, sum_of(s, 0, j));
+    else if (cell == AFTER_PROJECTION) cell_backward(s, KILN_RNN_LSTM, type, j, n, sum_of(s, 0, j));
+    else if (forward) cell_forward(s, cell, type, j, n);
+    else h_backward(s, cell, type, j, n);
+}
+
+/* Whole vectors of dense f32 have a loop with no choices in it. It works from copies, which its stores cannot change.
+ */
 INLINE void finish(span s, bool forward, u32 cell, u32 type) {
-    for (i64 j = s.first, n = s.count; n > 0; j += LANES, n -= LANES) {
-        if (cell == AFTER_PROJECTION && forward) put_h(&s, type, j, n, sum_of(&s, 0, j));
-        else if (cell == AFTER_PROJECTION) cell_backward(&s, KILN_RNN_LSTM, type, j, n, sum_of(&s, 0, j));
-        else if (forward) cell_forward(&s, cell, type, j, n);
-        else h_backward(&s, cell, type, j, n);
-    }
+    rnn_layer l = *s.l;
+    rnn_cpu_layout layout = *s.layout;
+    s.l = &l, s.layout = &layout;
+    i64 j = s.first, end = s.first + s.count;
+    if (type == KILN_F32 && l.u.column == 1 && l.y.column == 1)
+        for (; j + LANES <= end; j += LANES) finish_vector(&s, forward, cell, KILN_F32, j, LANES);
+    for (; j < end; j += LANES) finish_vector(&s, forward, cell, type, j, end - j);
 }
 
 #define DEFINE_FINISH(name, forward, cell)                                                                             \
-    static void name(const span *s, u32 type) {                                                                        \
-        if (type == KILN_F32) finish(*s, forward, cell, KILN_F32);                                                     \
-        else finish(*s, forward, cell, type);                                                                          \
-    }
+    static void name(const span *s, u32 type) { finish(*s, forward, cell, type); }
 #define DEFINE_PAIR(cell) DEFINE_FINISH(backward_##cell, false, cell) DEFINE_FINISH(forward_##cell, true, cell)
 #define NAME_PAIR(cell) [cell] = {backward_##cell, forward_##cell},
 #define EACH_CELL(X) X(AFTER_PROJECTION) X(KILN_RNN_RELU) X(KILN_RNN_TANH) X(KILN_RNN_LSTM) X(KILN_RNN_GRU)

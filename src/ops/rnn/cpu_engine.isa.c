@@ -64,7 +64,16 @@ enum { SUM_COLUMNS = 1024, SUM_ROWS = 8, SUM_STRETCH = 512 };
 
 /* Adds up to SUM_ROWS rows of `count` columns to `sums`. */
 INLINE void add_rows(u32 type, vec *sums, const void *from, i64 at, i64 pitch, i64 rows, i64 count) {
-    for (i64 j = 0; j < count; j += LANES) {
+    i64 j = 0;
+    for (; type == KILN_F32 && rows == SUM_ROWS && j + LANES <= count; j += LANES) {
+        const float *first = (const float *)from + at + j;
+        vec sum = vec_zero();
+        UNROLL
+        for (int i = 0; i < SUM_ROWS; i++)
+            sum += vec_load(first + i * pitch), __builtin_prefetch(first + (SUM_ROWS + i) * pitch);
+        sums[j / LANES] += sum;
+    }
+    for (; j < count; j += LANES) {
         vec sum = vec_zero();
         for (i64 i = 0; i < rows; i++) sum += vec_load_as_n(type, from, at + i * pitch + j, count - j);
         sums[j / LANES] += sum;

@@ -65,8 +65,8 @@ typedef struct {
 /* A piece of a group's packed weights: its panel number `index` in the shift's order, from term k on. */
 static product piece_of(const context *c, const shift *s, group g, i64 index, i64 k) {
     rnn_cpu_stage shape = c->layout->stage[s->stage];
-    i64 columns = shape.gates * g.units, column = (s->backwards ? (columns - 1) / PANEL - index : index) * PANEL;
-    i64 width = min_of(columns - column, PANEL);
+    i64 columns = shape.gates * g.units, last = (columns - 1) & -c->panel;
+    i64 column = s->backwards ? last - index * c->panel : index * c->panel, width = min_of(columns - column, c->panel);
     const float *panel = packed_of(c, s->stage, s->strand.direction, g) + column * shape.depth;
     return (product){s->roster.multiplied,
                      width,
@@ -84,6 +84,14 @@ static void expect_piece(lookahead *ahead, product m) {
     lookahead_add(ahead, m.b, m.depth * m.columns * (i64)sizeof(float), 1, 0);
 }
 
+/* A group's units in one part of the reserve space, if the pass has that part. */
+static void expect_saved(const context *c, lookahead *ahead, const char *part, i64 row, i64 gates, i64 size, group g) {
+    i64 gate = c->p->hidden * size;
+    if (part && g.units < c->p->hidden)
+        lookahead_add(ahead, part + row * gates * gate + g.first * size, g.units * size, gates, gate);
+    else if (part) lookahead_add(ahead, part + row * gates * gate, gates * gate, 1, 0);
+}
+
 /* What finishing the group will read and write. */
 static void expect_spans(const context *c, const shift *s, group g, lookahead *ahead) {
     const rnn_problem *p = c->p;
@@ -94,15 +102,17 @@ static void expect_spans(const context *c, const shift *s, group g, lookahead *a
         if (l->y.column == 1) lookahead_add(ahead, (char *)l->y.data + (one->y + g.first) * size, bytes, 1, 0);
         if (c->forward && l->u_direction)
             lookahead_add(ahead, (char *)l->u.data + (one->u + g.first) * size, bytes, p->gates, gate);
-        if (l->gates)
-            lookahead_add(ahead, (char *)l->gates + one->saved * p->saved_gates * gate + g.first * size, bytes,
-                          p->saved_gates, gate);
+        expect_saved(c, ahead, l->gates, one->saved, p->saved_gates, size, g);
+        expect_saved(c, ahead, l->u_gradients, one->saved, p->gates, size, g);
+        expect_saved(c, ahead, l->v_gradients, one->saved, p->gates, size, g);
+        expect_saved(c, ahead, (char *)l->c_before, one->saved, 1, sizeof(float), g);
+        if (c->forward || p->cell == KILN_RNN_GRU) expect_saved(c, ahead, l->h_before, one->saved, 1, size, g);
     }
 }
 
 static void multiply_packed(const context *c, const shift *s, group g, group next) {
     rnn_cpu_stage shape = c->layout->stage[s->stage];
-    i64 panels = ceil_div(shape.gates * g.units, PANEL), left = panels * ceil_div(shape.depth, MOST_TERMS);
+    i64 panels = ceil_div(shape.gates * g.units, c->panel), left = panels * ceil_div(shape.depth, MOST_TERMS);
     bool looks_ahead = s->roster.multiplied > MATMUL_FEW_ROWS; /* with fewer there is no time to spare */
     lookahead ahead;
     lookahead_clear(&ahead);
@@ -181,6 +191,13 @@ static void run_shift(const context *c, shift *s) {
 
 /* ---- All steps ---- */
 
+/* The others' parts of the states are in their caches, and the product would wait for one line after another. */
+static void fetch_states(const context *c, const shift *s) {
+    i64 depth = c->layout->stage[s->stage].depth;
+    for (i64 i = 0; i < s->roster.multiplied && i < MATMUL_FEW_ROWS; i++)
+        for (i64 k = 0; k < depth; k += RNN_CPU_LINE) __builtin_prefetch(c->states + s->roster.rows[i].a + k);
+}
+
 static void run_strand(const context *c, strand sequences, const relay *crew) {
     _Alignas(64) float sums[MOST_ROWS * SUMS_PITCH];
     share
@@ -192,6 +209,7 @@ static void run_strand(const context *c, strand sequences, const relay *crew) {
         s.backwards = turn % 2;
         for (s.stage = 0; s.stage <= c->p->projects; s.stage++) {
             call_roll(c, sequences, turn, s.stage, sums, &s.roster);
+            if (crew->shares > 1) fetch_states(c, &s);
             for (relay_turn held = relay_begin(round++); relay_next(crew, &held);) {
                 s.share = held.share == crew->first ? usual[s.stage] : share_of(c, s.stage, held.share);
                 run_shift(c, &s);
@@ -221,6 +239,7 @@ kiln_status FN(rnn_cpu_recur)(const rnn_job *job, const rnn_layer *layer) {
                  layout,
                  layer,
                  rnn_is_forward(p),
+                 FN(product_panel)(ceil_div(p->batch, max_of(layout->split.runs, 1))),
                  (float *)(workspace + layout->directions),
                  (float *)(workspace + layout->states),
                  (relay_leg *)(workspace + layout->legs)};

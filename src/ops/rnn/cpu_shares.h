@@ -4,13 +4,14 @@
 #include "blocks/cpu/product.h"
 #include "ops/rnn/cpu.h"
 
-enum { GROUP_COLUMNS = 512, SUMS_PITCH = GROUP_COLUMNS + RNN_CPU_LINE, PANEL = PRODUCT_PANEL, MOST_TERMS = 512 };
+enum { GROUP_COLUMNS = 512, SUMS_PITCH = GROUP_COLUMNS + RNN_CPU_LINE, MOST_TERMS = 512 };
 
 typedef struct {
     const rnn_problem *p;
     const rnn_cpu_layout *layout;
     const rnn_layer *l;
     bool forward;
+    i64 panel; /* the columns of packed weights that lie side by side */
     float *directions, *states;
     relay_leg *legs;
 } context;
@@ -25,7 +26,7 @@ static inline i64 length_of(const context *c, i64 b) {
 
 /* ---- Groups of units ---- */
 
-/* Its columns are the units of gate 0, those of gate 1, and so on. They are packed as panels of (depth, PANEL), or for
+/* Its columns are the units of gate 0, those of gate 1, and so on. They are packed as panels of (depth, panel), or for
  * a dot unit as strips of (words, DOT_SIDE). */
 typedef struct {
     i64 first, units; /* whole cache lines, so the last group may reach past the stage's units */

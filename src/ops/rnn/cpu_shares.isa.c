@@ -5,7 +5,7 @@
 
 static void pack_panel(const context *c, int stage, i64 d, group g, i64 column) {
     rnn_cpu_stage s = c->layout->stage[stage];
-    i64 width = min_of(s.gates * g.units - column, PANEL);
+    i64 width = min_of(s.gates * g.units - column, c->panel);
     i64 unit_stride = c->forward ? s.depth : 1, term_stride = c->forward ? 1 : s.units;
     float *panel = packed_of(c, stage, d, g) + column * s.depth;
     for (i64 j = 0, count; j < width; j += count) {
@@ -21,7 +21,7 @@ static void pack_panel(const context *c, int stage, i64 d, group g, i64 column) 
 
 static void pack_strips(const context *c, int stage, i64 d, group g, i64 column) {
     rnn_cpu_stage s = c->layout->stage[stage];
-    i64 end = min_of(s.gates * g.units, column + PANEL), words = rnn_packed_depth(c->layout, stage);
+    i64 end = min_of(s.gates * g.units, column + c->panel), words = rnn_packed_depth(c->layout, stage);
     i64 unit_stride = c->forward ? s.depth : 1, term_stride = c->forward ? 1 : s.units;
     for (i64 count; column < end; column += count) {
         i64 unit = g.first + column % g.units, row = gate_row(c, stage, column / g.units) + unit;
@@ -39,7 +39,7 @@ static void pack_share(const context *c, int stage, i64 d, i64 index, i64 part, 
     share s = share_of(c, stage, index);
     for (i64 i = 0, panel = 0; i < s.groups; i++) {
         group g = group_of(s, i);
-        for (i64 column = 0; column < c->layout->stage[stage].gates * g.units; column += PANEL)
+        for (i64 column = 0; column < c->layout->stage[stage].gates * g.units; column += c->panel)
             if (panel++ % parts == part) (c->layout->dots ? pack_strips : pack_panel)(c, stage, d, g, column);
     }
 }
