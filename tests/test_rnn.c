@@ -1,4 +1,5 @@
-/* Recurrent networks: the flat layout, refusals, and the reference's gradients against its own forward pass. */
+/* Recurrent networks: the flat layout, refusals, the reference's gradients against its own forward pass, and the CPU's
+ * fused steps. */
 #include "ops/rnn/rnn.h"
 #include "support/testing.h"
 
@@ -151,11 +152,45 @@ static void gradients_match_differences(void **state) {
     }
 }
 
+/* Three layers take turns with their areas, and 300 inputs are two stretches of a sum. */
+static void fused_steps_keep_the_bits(void **state) {
+    (void)state;
+    enum { STEPS = 3, BATCH = 13, WIDTH = 300, HIDDEN = 40, WEIGHTS = 150000, MOST_CHOICES = 8 };
+    static float x[STEPS * BATCH * WIDTH], w[WEIGHTS], y[2][STEPS * BATCH * 2 * HIDDEN];
+    kiln_rnn gru = {sizeof gru,
+                    KILN_RNN_FORWARD,
+                    KILN_RNN_GRU,
+                    .layers = 3,
+                    .directions = 2,
+                    .bias = 1,
+                    .hidden = HIDDEN,
+                    .x = KILN_DENSE(KILN_F32, STEPS, BATCH, WIDTH),
+                    .y = KILN_DENSE(KILN_F32, STEPS, BATCH, 2 * HIDDEN)};
+    rng r = {1};
+    for (int i = 0; i < COUNT(x); i++) x[i] = (float)random_real(&r);
+    for (int i = 0; i < COUNT(w); i++) w[i] = (float)random_real(&r) / 8;
+    kiln_choice choices[MOST_CHOICES];
+    size_t count, fused = 0;
+    assert_ok(kiln_find(cpu, &gru, NULL, choices, MOST_CHOICES, &count));
+    for (size_t i = 0; i < count; i++) {
+        kiln_plan *plan;
+        assert_ok(kiln_plan_create(cpu, &gru,
+                                   &(kiln_plan_options){sizeof(kiln_plan_options), .choice = choices[i].text}, &plan));
+        size_t bytes = kiln_plan_workspace(plan);
+        kiln_rnn_args args = {sizeof args, malloc(bytes), bytes, .w = w, .x = x, .y = y[i > 0]};
+        assert_ok(kiln_execute(plan, &args, NULL));
+        assert_memory_equal(y[0], args.y, sizeof *y);
+        fused += strstr(choices[i].text, "fused") != NULL;
+        free(args.workspace), kiln_plan_destroy(plan);
+    }
+    assert_true(fused > 0 && fused < count);
+}
+
 int main(void) {
     if (kiln_device_open("cpu", &cpu)) return 1;
-    const struct CMUnitTest tests[] = {cmocka_unit_test(flat_layout_is_miopens),
-                                       cmocka_unit_test(bad_calls_are_refused),
-                                       cmocka_unit_test(gradients_match_differences)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(flat_layout_is_miopens), cmocka_unit_test(bad_calls_are_refused),
+        cmocka_unit_test(gradients_match_differences), cmocka_unit_test(fused_steps_keep_the_bits)};
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     kiln_device_close(cpu);
     return failed;

@@ -30,11 +30,13 @@ static inline i64 matmul_side(const kiln_device *device) {
     return side;
 }
 
+enum { MATMUL_PART_TERMS = 1024 };
+
 /* A small c with long sums would make too few tasks, so its terms are cut into parts. */
 static inline i64 matmul_parts(const matmul *m) {
-    enum { LEAST_TERMS = 1024, MOST_PARTS = 16, MOST_FLOATS = 1 << 20 };
+    enum { MOST_PARTS = 16, MOST_FLOATS = 1 << 20 };
     if (m->rows <= MATMUL_FEW_ROWS || !m->columns) return 1;
-    return max_of(min_of(min_of(m->depth / LEAST_TERMS, MOST_PARTS), MOST_FLOATS / m->rows / m->columns), 1);
+    return max_of(min_of(min_of(m->depth / MATMUL_PART_TERMS, MOST_PARTS), MOST_FLOATS / m->rows / m->columns), 1);
 }
 
 /* The distance between the rows of a task's sums. */

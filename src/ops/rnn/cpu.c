@@ -9,6 +9,8 @@ enum { FLOPS_FOR_A_THREAD = 1 << 18 };
 
 static bool recurs(const rnn_problem *p) { return p->pass != RNN_BACKWARD_WEIGHTS; }
 
+static i64 widest_input(const rnn_problem *p) { return max_of(p->input, rnn_input_width(p, p->layers - 1)); }
+
 /* ---- The workspace ---- */
 
 static i64 take(i64 *used, i64 count, i64 unit) {
@@ -24,6 +26,7 @@ static void lay_out_floats(const rnn_problem *p, rnn_cpu_layout *l) {
     if (p->projects)
         l->stage[RNN_CPU_PROJECTION] =
             forward ? (rnn_cpu_stage){1, p->width, p->hidden} : (rnn_cpu_stage){1, p->hidden, p->width};
+    if (l->split.fused) l->stage[RNN_CPU_INPUT] = (rnn_cpu_stage){p->gates, p->hidden, widest_input(p)};
     for (int i = 0; i < RNN_CPU_STAGES; i++) {
         rnn_cpu_stage s = l->stage[i];
         i64 floats = l->split.packs ? s.gates * round_up(s.units, RNN_CPU_LINE) * rnn_packed_depth(l, i) : 0;
@@ -101,13 +104,29 @@ static double step_seconds(const rnn_problem *p, const rnn_cpu_layout *l) {
     return seconds + fmax(bytes - 0.7 * (double)device->cpu.l2_bytes, 0) / FAR_RATE;
 }
 
+/* The weights of an average layer, as a share of those of the widest. */
+static double weight_share(const rnn_problem *p) {
+    double inputs = (double)(p->input + (p->layers - 1) * rnn_input_width(p, 1)) / (double)p->layers;
+    return (inputs + (double)p->width) / (double)(widest_input(p) + p->width);
+}
+
 static double call_seconds(const rnn_problem *p, rnn_cpu_split split) {
     rnn_cpu_layout l = lay_out(p, split);
     double seconds = p->base.flops / ISA_PICK(p->base.device, product_kernel)->flops / split.threads;
     if (!split.runs) return seconds;
     i64 strands = ceil_div(p->directions * split.runs, split.threads / split.shares);
     double packing = 2 * (double)(p->directions * l.bias_at) * sizeof(float) / FAR_RATE / split.threads;
-    return seconds / 2 + (double)p->layers * (packing + (double)(strands * p->steps) * step_seconds(p, &l));
+    double steps = packing + (double)(strands * p->steps) * step_seconds(p, &l);
+    if (split.fused) return steps * (double)p->layers * weight_share(p);
+    double u_bytes = (double)(p->rows * p->directions * p->gates * p->hidden * type_bytes(p->type));
+    return seconds / 2 + (double)p->layers * (steps + u_bytes / FAR_RATE / split.threads);
+}
+
+/* Only where the sums are those of the large product, bit for bit, since the choice depends on the threads. */
+static bool can_fuse(const rnn_problem *p, rnn_cpu_split split) {
+    return rnn_is_forward(p) && p->type == KILN_F32 && !p->projects && !p->skip_input && split.packs && split.runs &&
+           p->batch / split.runs > MATMUL_FEW_ROWS && p->rows > MATMUL_FEW_ROWS && p->input &&
+           widest_input(p) < 2 * MATMUL_PART_TERMS;
 }
 
 /* A few sequences, or a few steps of a stream, may not repay packing. The two ways sum in different orders, so the
@@ -123,6 +142,13 @@ static i64 count_runs(const rnn_problem *p, i64 crews) {
     return recurs(p) ? min_of(runs, p->batch) : 0;
 }
 
+static void offer_split(const rnn_problem *p, rnn_cpu_split split, proposals *out) {
+    offer(out, &split, sizeof split, call_seconds(p, split), (size_t)lay_out(p, split).bytes, "crew=%d%s", split.shares,
+          split.fused   ? " fused"
+          : split.packs ? ""
+                        : " unpacked");
+}
+
 static void propose(const problem *base, proposals *out) {
     const rnn_problem *p = as_rnn(base);
     /* For a team of any other size OpenMP would end some threads, and start them again for the next call. */
@@ -132,8 +158,9 @@ static void propose(const problem *base, proposals *out) {
         bool power_of_two = !(shares & (shares - 1));
         if (!power_of_two && threads % shares && shares < most_shares) continue;
         rnn_cpu_split split = {count_runs(p, threads / shares), shares, threads, should_pack(p)};
-        offer(out, &split, sizeof split, call_seconds(p, split), (size_t)lay_out(p, split).bytes, "crew=%d%s", shares,
-              split.packs ? "" : " unpacked");
+        offer_split(p, split, out);
+        split.fused = can_fuse(p, split);
+        if (split.fused) offer_split(p, split, out);
     }
 }
 
@@ -147,8 +174,11 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     const rnn_cpu_layout *l = plan->state;
     i64 *starts = p->layout == KILN_RNN_PACKED && p->steps ? (i64 *)(c->workspace + l->starts) : NULL;
     if (starts) rnn_fill_starts(p, c, starts);
-    rnn_job job = {
-        ISA_PICK(p->base.device, rnn_cpu_engine), plan, c, {p->steps, p->batch, c->data[RNN_LENGTHS], starts}};
+    rnn_job job = {ISA_PICK(p->base.device, rnn_cpu_engine),
+                   plan,
+                   c,
+                   {p->steps, p->batch, c->data[RNN_LENGTHS], starts},
+                   l->split.fused};
 #pragma omp parallel num_threads(threads_up_to(l->split.threads))
     {
         (void)rnn_walk(&job); /* no piece can fail */

@@ -21,6 +21,7 @@ typedef struct {
     int shares; /* threads in a crew */
     int threads;
     bool packs; /* otherwise the matrices are read where they lie, one sequence at a time */
+    bool fused; /* each step makes its own W x, which so never leaves the cache */
 } rnn_cpu_split;
 
 /* A product within a step. Each of the units has `gates` sums of `depth` terms. */
@@ -28,7 +29,7 @@ typedef struct {
     i64 gates, units, depth;
 } rnn_cpu_stage;
 
-enum { RNN_CPU_RECURRENT, RNN_CPU_PROJECTION, RNN_CPU_STAGES };
+enum { RNN_CPU_RECURRENT, RNN_CPU_PROJECTION, RNN_CPU_INPUT /* W x, in the recurrent stage's round */, RNN_CPU_STAGES };
 
 typedef struct {
     rnn_cpu_split split;
@@ -64,7 +65,8 @@ ISA_DECLARE(const rnn_engine, rnn_cpu_engine);
 #ifdef ISA
 #include "blocks/cpu/strided.h"
 
-kiln_status FN(rnn_cpu_recur)(const rnn_job *job, const rnn_layer *layer);
+/* `input` is NULL unless the job is fused. */
+kiln_status FN(rnn_cpu_recur)(const rnn_job *job, const rnn_layer *layer, const rnn_input *input);
 
 static inline bool rnn_is_live(const rnn_timeline *time, i64 t, i64 b) {
     return !time->lengths || t < time->lengths[b];

@@ -109,5 +109,6 @@ static kiln_status sum_biases(const rnn_job *job, const rnn_bias_sums *s) {
     return KILN_OK;
 }
 
-const rnn_engine FN(rnn_cpu_engine) = {
-    .multiply = multiply, .move = move, .sum_biases = sum_biases, .recur = FN(rnn_cpu_recur)};
+static kiln_status recur(const rnn_job *job, const rnn_layer *layer) { return FN(rnn_cpu_recur)(job, layer, NULL); }
+
+const rnn_engine FN(rnn_cpu_engine) = {multiply, move, sum_biases, recur, FN(rnn_cpu_recur)};

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     i64 count, multiplied;
     span spans[RNN_CPU_SEQUENCES];
-    offset_pair rows[RNN_CPU_SEQUENCES];
+    offset_pair rows[RNN_CPU_SEQUENCES], input_rows[RNN_CPU_SEQUENCES];
 } roster;
 
 /* A backward pass has one more turn than there are steps, for the product that follows the last. */
@@ -46,6 +46,8 @@ static void call_roll(const context *c, strand s, i64 turn, int stage, float *su
             mine->y = rnn_view_at(&l->y, &l->time, t, b) + s.direction * l->width * l->y.column;
             mine->saved = rnn_row_at(&l->time, t, b) * l->directions + s.direction;
         }
+        if (c->input)
+            r->input_rows[r->multiplied] = (offset_pair){rnn_view_at(&c->input->x, &l->time, t, b), own_sums - sums};
         const float *left = stage == RNN_CPU_RECURRENT ? mine->before : state + layout->middle_at;
         if (follows && !taken) memset(own_sums, 0, GROUP_COLUMNS * sizeof(float));
         else r->rows[r->multiplied++] = (offset_pair){left - c->states, own_sums - sums};
@@ -59,25 +61,35 @@ typedef struct {
     bool backwards; /* through the groups and their panels */
     share share;
     roster roster;
-    float *sums;
+    float *sums, *input_sums;
+    rnn_layer *fused; /* the thread's copy of the layer, whose u is in `input_sums` */
 } shift;
 
+/* The terms of one piece. Those of W x are the large product's, for the same bits. */
+static i64 piece_terms(const context *c, int stage) {
+    return stage == RNN_CPU_INPUT ? even_block(c->input->width, MATMUL_STRETCH, LANES) : MOST_TERMS;
+}
+
 /* A piece of a group's packed weights: its panel number `index` in the shift's order, from term k on. */
-static product piece_of(const context *c, const shift *s, group g, i64 index, i64 k) {
-    rnn_cpu_stage shape = c->layout->stage[s->stage];
+static product piece_of(const context *c, const shift *s, int stage, group g, i64 index, i64 k) {
+    rnn_cpu_stage shape = c->layout->stage[stage];
     i64 columns = shape.gates * g.units, last = (columns - 1) & -c->panel;
     i64 column = s->backwards ? last - index * c->panel : index * c->panel, width = min_of(columns - column, c->panel);
-    const float *panel = packed_of(c, s->stage, s->strand.direction, g) + column * shape.depth;
-    return (product){s->roster.multiplied,
-                     width,
-                     min_of(shape.depth - k, MOST_TERMS),
-                     c->states + k,
-                     panel + k * width,
-                     s->sums + column,
-                     .a_term = 1,
-                     .b_term = width,
-                     .row_list = s->roster.rows,
-                     .accumulate = k > 0};
+    const float *panel = packed_of(c, stage, s->strand.direction, g) + column * shape.depth;
+    product m = {s->roster.multiplied,
+                 width,
+                 min_of(shape.depth - k, piece_terms(c, stage)),
+                 c->states + k,
+                 panel + k * width,
+                 s->sums + column,
+                 .a_term = 1,
+                 .b_term = width,
+                 .row_list = s->roster.rows,
+                 .accumulate = k > 0};
+    if (stage != RNN_CPU_INPUT) return m;
+    m.a_term = c->input->x.column, m.a = (const float *)c->input->x.data + k * m.a_term;
+    m.row_list = s->roster.input_rows, m.c = s->input_sums + column;
+    return m;
 }
 
 static void expect_piece(lookahead *ahead, product m) {
@@ -100,7 +112,7 @@ static void expect_spans(const context *c, const shift *s, group g, lookahead *a
     for (const span *one = s->roster.spans; one < s->roster.spans + s->roster.count; one++) {
         if (one->ended) continue;
         if (l->y.column == 1) lookahead_add(ahead, (char *)l->y.data + (one->y + g.first) * size, bytes, 1, 0);
-        if (c->forward && l->u_direction)
+        if (c->forward && l->u_direction && !c->input)
             lookahead_add(ahead, (char *)l->u.data + (one->u + g.first) * size, bytes, p->gates, gate);
         expect_saved(c, ahead, l->gates, one->saved, p->saved_gates, size, g);
         expect_saved(c, ahead, l->u_gradients, one->saved, p->gates, size, g);
@@ -110,27 +122,51 @@ static void expect_spans(const context *c, const shift *s, group g, lookahead *a
     }
 }
 
-static void multiply_packed(const context *c, const shift *s, group g, group next) {
-    rnn_cpu_stage shape = c->layout->stage[s->stage];
-    i64 panels = ceil_div(shape.gates * g.units, c->panel), left = panels * ceil_div(shape.depth, MOST_TERMS);
+/* The rows of x that the next step will probably read. */
+static void expect_input(const context *c, const shift *s, lookahead *ahead) {
+    const rnn_view *x = &c->input->x;
+    i64 step = c->l->time.starts ? c->p->batch * x->step : x->step;
+    for (i64 i = 0; x->column == 1 && i < s->roster.count; i++) {
+        uintptr_t row = (uintptr_t)x->data +
+                        (uintptr_t)(s->roster.input_rows[i].a + (s->strand.direction ? -step : step)) * sizeof(float);
+        lookahead_add(ahead, (const void *)row, c->input->width * (i64)sizeof(float), 1,
+                      0); /* NOLINT(performance-no-int-to-ptr) */
+    }
+}
+
+/* `next` is the group whose weights follow, which may have no units. */
+static void multiply_packed(const context *c, const shift *s, int stage, group g, group next) {
+    rnn_cpu_stage shape = c->layout->stage[stage];
+    int next_stage = c->input && stage != RNN_CPU_INPUT ? RNN_CPU_INPUT : s->stage;
+    i64 terms = piece_terms(c, stage), panels = ceil_div(shape.gates * g.units, c->panel),
+        left = panels * ceil_div(shape.depth, terms);
     bool looks_ahead = s->roster.multiplied > MATMUL_FEW_ROWS; /* with fewer there is no time to spare */
     lookahead ahead;
     lookahead_clear(&ahead);
-    if (looks_ahead && !c->p->projects) expect_spans(c, s, g, &ahead);
-    for (i64 k = 0; k < shape.depth; k += MOST_TERMS) {
+    if (looks_ahead && stage == RNN_CPU_RECURRENT && !c->p->projects) expect_spans(c, s, g, &ahead);
+    if (looks_ahead && stage == RNN_CPU_INPUT && g.first == s->share.first * RNN_CPU_LINE) expect_input(c, s, &ahead);
+    for (i64 k = 0; k < shape.depth; k += terms) {
         for (i64 i = 0; i < panels; i++, left--) {
-            product m = piece_of(c, s, g, i, k);
+            product m = piece_of(c, s, stage, g, i, k);
             if (looks_ahead) {
                 i64 for_later = ahead.lines - ahead.lines / left;
-                if (c->layout->streams && i + 1 < panels) expect_piece(&ahead, piece_of(c, s, g, i + 1, k));
-                else if (c->layout->streams && left > 1) expect_piece(&ahead, piece_of(c, s, g, 0, k + MOST_TERMS));
-                else if (c->layout->streams && next.units) expect_piece(&ahead, piece_of(c, s, next, 0, 0));
+                if (c->layout->streams && i + 1 < panels) expect_piece(&ahead, piece_of(c, s, stage, g, i + 1, k));
+                else if (c->layout->streams && left > 1) expect_piece(&ahead, piece_of(c, s, stage, g, 0, k + terms));
+                else if (c->layout->streams && next.units) expect_piece(&ahead, piece_of(c, s, next_stage, next, 0, 0));
                 lookahead_pace(&ahead, for_later, 1);
                 m.ahead = &ahead;
             }
             FN(product_run)(&m);
         }
     }
+}
+
+/* Makes a group's u, and points the spans to it. */
+static void multiply_input(const context *c, shift *s, group g) {
+    multiply_packed(c, s, RNN_CPU_INPUT, g, g);
+    for (i64 gate = 0; gate < c->p->gates; gate++) s->fused->u_gate[gate] = gate * g.units;
+    for (i64 i = 0; i < s->roster.count; i++)
+        s->roster.spans[i].l = s->fused, s->roster.spans[i].u = i * SUMS_PITCH - g.first;
 }
 
 __attribute__((noinline)) static void multiply_words(const context *c, const shift *s, group g) {
@@ -178,8 +214,9 @@ static void run_shift(const context *c, shift *s) {
     span_function *finish = FN(rnn_span_function)(c->p, s->stage);
     for (i64 i = 0; s->roster.count && i < s->share.groups; i++) {
         group g = group_in_turn(s, i);
+        if (c->input) multiply_input(c, s, g);
         if (c->layout->dots) multiply_words(c, s, g);
-        else if (c->layout->split.packs) multiply_packed(c, s, g, group_in_turn(s, i + 1));
+        else if (c->layout->split.packs) multiply_packed(c, s, s->stage, g, group_in_turn(s, i + 1));
         else multiply_in_place(c, s, g);
         for (span *one = s->roster.spans; one < s->roster.spans + s->roster.count; one++) {
             one->first = g.first, one->pitch = g.units;
@@ -199,12 +236,14 @@ static void fetch_states(const context *c, const shift *s) {
 }
 
 static void run_strand(const context *c, strand sequences, const relay *crew) {
-    _Alignas(64) float sums[MOST_ROWS * SUMS_PITCH];
+    _Alignas(64) float sums[MOST_ROWS * SUMS_PITCH], input_sums[RNN_CPU_SEQUENCES * SUMS_PITCH];
+    rnn_layer fused = *c->l;
+    fused.u = (rnn_view){input_sums, .column = 1};
     share
         usual[RNN_CPU_STAGES]; /* worked out ahead, as a step of one sequence can take less time than a few divisions */
     for (int stage = 0; stage <= c->p->projects; stage++) usual[stage] = share_of(c, stage, crew->first);
     shift s;
-    s.strand = sequences, s.sums = sums;
+    s.strand = sequences, s.sums = sums, s.input_sums = input_sums, s.fused = &fused;
     for (i64 turn = 0, round = 0; turn < c->p->steps + !c->forward; turn++) {
         s.backwards = turn % 2;
         for (s.stage = 0; s.stage <= c->p->projects; s.stage++) {
@@ -231,19 +270,21 @@ static void run_strands(const context *c) {
     }
 }
 
-kiln_status FN(rnn_cpu_recur)(const rnn_job *job, const rnn_layer *layer) {
+kiln_status FN(rnn_cpu_recur)(const rnn_job *job, const rnn_layer *layer, const rnn_input *input) {
     const rnn_problem *p = as_rnn(job->plan->problem);
-    const rnn_cpu_layout *layout = job->plan->state;
+    rnn_cpu_layout layout = *(const rnn_cpu_layout *)job->plan->state;
+    if (input) layout.stage[RNN_CPU_INPUT].depth = input->width;
     char *workspace = job->call->workspace;
     context c = {p,
-                 layout,
+                 &layout,
                  layer,
+                 input,
                  rnn_is_forward(p),
-                 FN(product_panel)(ceil_div(p->batch, max_of(layout->split.runs, 1))),
-                 (float *)(workspace + layout->directions),
-                 (float *)(workspace + layout->states),
-                 (relay_leg *)(workspace + layout->legs)};
-    if (!omp_get_thread_num()) memset(c.legs, 0, (size_t)(layout->directions - layout->legs));
+                 FN(product_panel)(ceil_div(p->batch, max_of(layout.split.runs, 1))),
+                 (float *)(workspace + layout.directions),
+                 (float *)(workspace + layout.states),
+                 (relay_leg *)(workspace + layout.legs)};
+    if (!omp_get_thread_num()) memset(c.legs, 0, (size_t)(layout.directions - layout.legs));
     FN(rnn_cpu_start)(&c);
     run_strands(&c);
 #pragma omp barrier

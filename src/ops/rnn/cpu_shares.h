@@ -10,6 +10,7 @@ typedef struct {
     const rnn_problem *p;
     const rnn_cpu_layout *layout;
     const rnn_layer *l;
+    const rnn_input *input; /* NULL unless the job is fused */
     bool forward;
     i64 panel; /* the columns of packed weights that lie side by side */
     float *directions, *states;
@@ -51,6 +52,7 @@ static inline group group_of(share s, i64 index) {
 }
 
 static inline const void *weights_of(const context *c, int stage, i64 d) {
+    if (stage == RNN_CPU_INPUT) return c->input->weights[d];
     return stage == RNN_CPU_RECURRENT ? c->l->weights[d].recurrent : c->l->weights[d].projection;
 }
 

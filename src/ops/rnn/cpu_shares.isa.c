@@ -36,7 +36,7 @@ static void pack_strips(const context *c, int stage, i64 d, group g, i64 column)
 
 /* Every `parts`-th panel of a share, from number `part` on. */
 static void pack_share(const context *c, int stage, i64 d, i64 index, i64 part, i64 parts) {
-    share s = share_of(c, stage, index);
+    share s = c->layout->stage[stage].units ? share_of(c, stage, index) : (share){0};
     for (i64 i = 0, panel = 0; i < s.groups; i++) {
         group g = group_of(s, i);
         for (i64 column = 0; column < c->layout->stage[stage].gates * g.units; column += c->panel)
@@ -63,7 +63,7 @@ static void pack(const context *c) {
     for (i64 d = 0; d < c->p->directions; d++) {
 #pragma omp for schedule(static, 1) nowait
         for (i64 i = 0; i < parts * shares; i++) {
-            for (int stage = 0; c->layout->split.packs && stage <= c->p->projects; stage++)
+            for (int stage = 0; c->layout->split.packs && stage < RNN_CPU_STAGES; stage++)
                 pack_share(c, stage, d, i % shares, i / shares, parts);
             if (!i && c->forward) pack_biases(c, d);
         }

@@ -54,11 +54,13 @@ static void *reserve_of(const rnn_job *job, int part, i64 layer) {
 }
 
 /* The dense rows that a layer reads, or their gradient. One area serves all layers: a product is done with it before
- * the recurrence writes it, or the other way round. */
+ * the recurrence writes it, or the other way round. Fused layers take turns with the area of u, which they leave free.
+ */
 static void *input_of(const rnn_job *job, i64 layer) {
     const rnn_problem *p = problem_of(job);
     if (!layer) return stages_x(p) ? area_of(job, STAGED_X) : job->call->data[RNN_X];
-    return rnn_has(p, RNN_INPUTS) ? reserve_of(job, RNN_INPUTS, layer) : area_of(job, BETWEEN_LAYERS);
+    if (rnn_has(p, RNN_INPUTS)) return reserve_of(job, RNN_INPUTS, layer);
+    return area_of(job, job->fused && layer % 2 == 0 ? U : BETWEEN_LAYERS);
 }
 
 static rnn_view dense_view(const rnn_problem *p, void *data, i64 width) {
@@ -154,6 +156,14 @@ static kiln_rnn_weights weights_of(const rnn_job *job, i64 layer, i64 direction)
     return rnn_weights_of(problem_of(job), job->call, layer * problem_of(job)->directions + direction);
 }
 
+static rnn_input fused_input(const rnn_job *job, i64 layer) {
+    const rnn_problem *p = problem_of(job);
+    rnn_input in = {.width = rnn_input_width(p, layer)};
+    in.x = layer || stages_x(p) ? dense_view(p, input_of(job, layer), in.width) : callers_view(job, RNN_X);
+    for (i64 d = 0; d < p->directions; d++) in.weights[d] = weights_of(job, layer, d).input;
+    return in;
+}
+
 static kiln_status recur(const rnn_job *job, i64 layer) {
     const rnn_problem *p = problem_of(job);
     bool forward = rnn_is_forward(p), skips = p->skip_input && !layer;
@@ -184,7 +194,9 @@ static kiln_status recur(const rnn_job *job, i64 layer) {
         l.weights[d].recurrent = w.recurrent, l.weights[d].projection = w.projection;
         l.weights[d].input_bias = w.input_bias, l.weights[d].recurrent_bias = w.recurrent_bias;
     }
-    return job->engine->recur(job, &l);
+    if (!job->fused) return job->engine->recur(job, &l);
+    rnn_input input = fused_input(job, layer);
+    return job->engine->recur_from(job, &l, &input);
 }
 
 static kiln_status forward(const rnn_job *job) {
@@ -192,7 +204,7 @@ static kiln_status forward(const rnn_job *job) {
     TRY(stage_x(job));
     for (i64 layer = 0; layer < p->layers; layer++) {
         TRY(drop(job, layer));
-        for (i64 d = 0; d < p->directions; d++)
+        for (i64 d = 0; !job->fused && d < p->directions; d++)
             TRY(multiply(job, input_kind(layer), input_of(job, layer), weights_of(job, layer, d).input,
                          advanced(p, area_of(job, U), d * gate_columns(p)), false));
         TRY(recur(job, layer));

@@ -29,6 +29,13 @@ typedef struct {
     bool accumulate;
 } rnn_product;
 
+/* What a layer's u is made from. */
+typedef struct {
+    rnn_view x;
+    i64 width;
+    const void *weights[2]; /* W of each direction */
+} rnn_input;
+
 typedef struct rnn_job rnn_job;
 
 typedef struct {
@@ -36,6 +43,8 @@ typedef struct {
     kiln_status (*move)(const rnn_job *job, const rnn_move *m);
     kiln_status (*sum_biases)(const rnn_job *job, const rnn_bias_sums *s);
     kiln_status (*recur)(const rnn_job *job, const rnn_layer *layer); /* forward or backward, by the problem's pass */
+    /* For a fused job: forward, making each step's u itself. */
+    kiln_status (*recur_from)(const rnn_job *job, const rnn_layer *layer, const rnn_input *input);
 } rnn_engine;
 
 struct rnn_job {
@@ -43,6 +52,8 @@ struct rnn_job {
     const kiln_plan *plan;
     const call *call;
     rnn_timeline time;
+    bool fused; /* W x is left to the steps. Only for a forward pass that has no projection and does not skip its input.
+                 */
 };
 
 /* A multiple of WORKSPACE_ALIGNMENT. */
