@@ -13,6 +13,10 @@
 /* A dot unit may compute more rows than there are. */
 enum { MOST_ROWS = (RNN_CPU_SEQUENCES + DOT_SIDE - 1) / DOT_SIDE * DOT_SIDE, WORDS_PITCH = MOST_TERMS / 2 + DOT_SIDE };
 
+/* A lone sequence needs wide panels to have enough sums in flight. */
+enum { ROW_VECTORS = 8, ROW_PANEL = ROW_VECTORS * LANES };
+static i64 panel_for(i64 sequences) { return sequences == 1 ? ROW_PANEL : FN(product_panel)(sequences); }
+
 /* ---- A step ---- */
 
 typedef struct {
@@ -161,6 +165,34 @@ static void multiply_packed(const context *c, const shift *s, int stage, group g
     }
 }
 
+INLINE void add_panel(float *sums, const float *row, const float *panel, i64 depth, int vectors) {
+    for (i64 first = 0; first < depth; first += MOST_TERMS) {
+        vec own[ROW_VECTORS] = {0};
+        for (i64 k = first, end = min_of(first + MOST_TERMS, depth); k < end; k++, panel += vectors * LANES) {
+            UNROLL
+            for (int v = 0; v < vectors; v++) own[v] = vec_fma(vec_splat(row[k]), vec_load(panel + v * LANES), own[v]);
+        }
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            vec_store(sums + v * LANES, first ? own[v] + vec_load(sums + v * LANES) : own[v]);
+    }
+}
+
+/* The same sums for a lone sequence, whose step is too short to repay the micro-kernel's choosing of tiles. */
+static void multiply_row(const context *c, const shift *s, group g) {
+    rnn_cpu_stage shape = c->layout->stage[s->stage];
+    const float *row = c->states + s->roster.rows[0].a, *packed = packed_of(c, s->stage, s->strand.direction, g);
+    i64 columns = shape.gates * g.units, last = (columns - 1) & -c->panel;
+    for (i64 done = 0; done < columns; done += c->panel) {
+        i64 column = s->backwards ? last - done : done, vectors = min_of(columns - column, c->panel) / LANES;
+        UNROLL
+        for (int v = RNN_CPU_LINE / LANES; v <= ROW_VECTORS; v += RNN_CPU_LINE / LANES)
+            if (v == vectors)
+                add_panel(s->sums + s->roster.rows[0].other + column, row, packed + column * shape.depth, shape.depth,
+                          v);
+    }
+}
+
 /* Makes a group's u, and points the spans to it. */
 static void multiply_input(const context *c, shift *s, group g) {
     multiply_packed(c, s, RNN_CPU_INPUT, g, g);
@@ -210,12 +242,23 @@ static group group_in_turn(const shift *s, i64 index) {
     return group_of(s->share, s->backwards ? s->share.groups - 1 - index : index);
 }
 
+/* The product of a few sequences has no time for a lookahead, but they need so little that it is asked for at once. */
+static void fetch_spans(const context *c, const shift *s, group g) {
+    lookahead ahead;
+    lookahead_clear(&ahead);
+    expect_spans(c, s, g, &ahead);
+    ahead.step = ahead.lines;
+    lookahead_step(&ahead);
+}
+
 static void run_shift(const context *c, shift *s) {
     span_function *finish = FN(rnn_span_function)(c->p, s->stage);
     for (i64 i = 0; s->roster.count && i < s->share.groups; i++) {
         group g = group_in_turn(s, i);
+        if (s->roster.count <= MATMUL_FEW_ROWS && !c->p->projects) fetch_spans(c, s, g);
         if (c->input) multiply_input(c, s, g);
         if (c->layout->dots) multiply_words(c, s, g);
+        else if (c->layout->split.packs && c->panel == ROW_PANEL && s->roster.multiplied) multiply_row(c, s, g);
         else if (c->layout->split.packs) multiply_packed(c, s, s->stage, g, group_in_turn(s, i + 1));
         else multiply_in_place(c, s, g);
         for (span *one = s->roster.spans; one < s->roster.spans + s->roster.count; one++) {
@@ -280,7 +323,7 @@ kiln_status FN(rnn_cpu_recur)(const rnn_job *job, const rnn_layer *layer, const 
                  layer,
                  input,
                  rnn_is_forward(p),
-                 FN(product_panel)(ceil_div(p->batch, max_of(layout.split.runs, 1))),
+                 panel_for(ceil_div(p->batch, max_of(layout.split.runs, 1))),
                  (float *)(workspace + layout.directions),
                  (float *)(workspace + layout.states),
                  (relay_leg *)(workspace + layout.legs)};
