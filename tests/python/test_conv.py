@@ -155,6 +155,7 @@ def test_forward_mode_is_refused(layer):
         kiln.torch.conv2d(forward_ad.make_dual(x, x.clone()), w)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no tracer")
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_is_refused(layer):
     with pytest.raises(NotImplementedError, match="cannot be traced"):
