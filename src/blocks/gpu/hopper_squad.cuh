@@ -3,9 +3,6 @@
 
 #include "blocks/gpu/hopper.cuh"
 
-/* Among the waves of one squad, at one of the block's barriers 1 to 15. */
-DEVICE void squad_barrier(int barrier) { asm volatile("bar.sync %0, 128;" ::"r"(barrier) : "memory"); }
-
 /* It does not branch, so the compiler still knows what is the same in all lanes after it. */
 DEVICE void gate_arrive_if(bool wanted, u64 *gate) {
     asm volatile(ONLY_IF("%1", "mbarrier.arrive.shared.b64 _, [%0]")::"r"(shared_address(gate)), "r"((int)wanted)
