@@ -56,6 +56,7 @@ void gemm_describe(const gemm *g, const gemm_tiling *t, char *words, size_t capa
 static i64 registers_of(const gemm *g, const kiln_device *device, gemm_tile t, bool long_sum) {
     i64 wave = device->gpu.wave, threads = waves_of(t) * wave, m = t.m / t.waves_m, n = t.n / t.waves_n;
     i64 fragments = !device->gpu.matrix_unit ? 3 * (m + n) : g->type == KILN_F32 && !g->tf32 ? m + n + 16 : (m + n) / 2;
+    if (!device->gpu.matrix_unit && g->type == KILN_I8) fragments += 24; /* to unpack bytes */
     i64 fetching = 0;
     for (int i = GEMM_A; i <= GEMM_B; i++) {
         i64 places = g->access[i].along_k ? ceil_div(8 * (i64)extent_of(t, i), threads) : 4;

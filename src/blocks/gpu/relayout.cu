@@ -62,7 +62,7 @@ DEVICE void relayout_block(const relayout_job &job, int block, int channels) {
     else relayout_tile<1>(job, block, channels);
 }
 
-KERNEL(relayout, relayout_args, THREADS, 4) {
+KERNEL(relayout, relayout_args, THREADS, elem_bytes == 1 ? 3 : 4) {
     admit_next_launch();
     follow_last_launch();
     bool second = block_id() >= (int)args.first_blocks;

@@ -4,6 +4,8 @@
 #include <math.h>
 
 enum { REGISTERS = 65536, RESERVED_SHARED = 1024 };
+/* In threads. Each quarter of a unit has registers of its own, and takes whole waves. */
+enum { WAVE_ON_EACH_QUARTER = 128 };
 /* As the kernels lay out their shared memory. */
 enum { PANEL_BYTES = 128, GATE_BYTES = 64, WORK_BYTES = 48, MAILBOX_BYTES = 16, JOINED_RUN_BYTES = 32 };
 
@@ -58,7 +60,8 @@ static i64 registers_needed(const attention_problem *p, attention_tiling t) {
 int attention_tiling_blocks(const attention_problem *p, attention_tiling t) {
     if (t.hopper) return t.row_waves == 4 ? 2 : 1;
     i64 by_memory = (p->base.device->gpu.shared_bytes + RESERVED_SHARED) / (shared_bytes(p, t) + RESERVED_SHARED);
-    i64 by_registers = REGISTERS / (threads_of(p, t) * round_up(registers_needed(p, t), 8));
+    i64 registers = round_up(registers_needed(p, t), 8) + (p->backward && p->type == KILN_F32 ? 16 : 0);
+    i64 by_registers = REGISTERS / registers / WAVE_ON_EACH_QUARTER * WAVE_ON_EACH_QUARTER / threads_of(p, t);
     return (int)max_of(min_of(min_of(by_memory, by_registers), min_of(1024 / threads_of(p, t), 8)), 1);
 }
 

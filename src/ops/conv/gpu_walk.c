@@ -45,9 +45,11 @@ static i64 registers_of(const window_problem *w, const config *c) {
         values + c->ahead * words * (loads_of(w, c) + (w->weights ? c->columns : 0)) + (w->weights ? 30 : 36), 8);
 }
 
-/* Threads on a unit at once. */
+/* Threads on a unit at once. The registers were counted on Hopper, and a large block cannot give way if it needs more.
+ */
 static int resident_threads(const window_problem *w, const config *c) {
-    return (int)min_of(UNIT_REGISTERS / BLOCK_THREADS / registers_of(w, c), 8) * BLOCK_THREADS;
+    i64 spare = w->weights && w->conv->base.device->gpu.capability != 90 ? 16 : 0;
+    return (int)min_of(UNIT_REGISTERS / BLOCK_THREADS / (registers_of(w, c) + spare), 8) * BLOCK_THREADS;
 }
 
 /* Backward weights has few large blocks, since each leaves partial sums. */

@@ -17,8 +17,8 @@ enum {
     SIDE_AFTER = SIDE_AXIS < 0 ? 0 : AFTER
 };
 
-/* The compiler merges repeated loads, but a large square would take it too long. */
-#if SIDE_AXIS < 0 || BEFORE + AFTER < 5
+/* The compiler merges repeated loads, but a large square would take it too long, and too many registers. */
+#if SIDE_AXIS < 0 || BEFORE + AFTER < (BACKWARD ? 3 : 5)
 #define UNROLL_SIDE UNROLL
 #else
 #define UNROLL_SIDE NO_UNROLL

@@ -5,8 +5,9 @@
 
 #include <math.h>
 
-/* A thread of the largest block has registers to hold this many floats. */
-enum { HELD_FLOATS = 32, BLOCKS_PER_UNIT = 4 };
+/* A thread of the largest block has registers to hold this many floats. If a row lies along several axes, each pack
+ * needs an address of its own as well, and there is room for fewer. */
+enum { HELD_FLOATS = 32, SCATTERED_PACKS = 8, BLOCKS_PER_UNIT = 4 };
 
 typedef struct {
     i64 parts;
@@ -24,6 +25,9 @@ static reduce_layout layout_of(const softmax_problem *p, config c) {
     int operands = p->walk.operands - 1, batch = HELD_FLOATS / (operands - 1);
     if (c.staged_terms) return reduce_rows_for(&p->base, &p->walk, operands, operands - 1, c.staged_terms);
     reduce_needs needs = {operands, c.widest, batch, batch, REDUCE_MOST_THREADS, c.parts > 1, .holds = true};
+    reduce_layout l = reduce_layout_for(&p->base, &p->walk, needs);
+    if (l.summed_rank <= 1) return l;
+    needs.deepest = SCATTERED_PACKS / (operands - 1);
     return reduce_layout_for(&p->base, &p->walk, needs);
 }
 
