@@ -23,9 +23,9 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers -fno-strict-aliasing -fno-math-errno
                     $<$<BOOL:${KILN_WERROR}>:-Werror>)
 if(KILN_SANITIZE)
-    # -Og keeps the build short, and the instrumented code gives GCC false alarms about unset arrays.
+    # -Og and no forced inlining keep the build short. The instrumented code gives GCC false alarms about unset arrays.
     add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -Og
-                        $<$<C_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+                        -Dalways_inline=unused $<$<C_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
     add_link_options(-fsanitize=${KILN_SANITIZE})
 endif()
 

@@ -19,7 +19,7 @@ typedef struct {
 } result;
 
 static const struct argp_option options[] = {
-    {"device", 'd', "NAME", 0, "cpu, cuda[:N] or hip[:N] (default: KILN_DEVICE, or else the best one)", 0},
+    DEVICE_OPTION,
     {"all", ALL_OPTION, NULL, 0, "Run every candidate, and list them from the fastest", 0},
     {"json", JSON_OPTION, NULL, 0, "Print one JSON object", 0},
     {0},

@@ -54,6 +54,10 @@ static error_t parse(int key, char *value, struct argp_state *state) {
     return 0;
 }
 
+/* `purpose` is the first line of the help. */
+#define HELP(purpose)                                                                                                  \
+    purpose "\vFILE may be a raw log, as MIOPEN_ENABLE_LOGGING_CMD=1 prints it, or - for standard input."
+
 /* ---- Compiling ---- */
 
 typedef struct {
@@ -123,8 +127,7 @@ static int finish(const char *verb, kiln_device *device, command_log *log, bool 
 int compile_main(int argc, char **argv) {
     settings s = {0};
     struct argp parser = {compile_options, parse, "FILE",
-                          "Compile into the cache the GPU kernels for the MIOpenDriver commands in FILE.\v"
-                          "FILE may be a raw log, as MIOPEN_ENABLE_LOGGING_CMD=1 prints it, or - for standard input."};
+                          HELP("Compile into the cache the GPU kernels for the MIOpenDriver commands in FILE.")};
     argp_parse(&parser, argc, argv, 0, NULL, &s);
     static command_log log;
     log = log_read(s.path);
@@ -143,9 +146,9 @@ int compile_main(int argc, char **argv) {
 
 int tune_main(int argc, char **argv) {
     settings s = {0};
-    struct argp parser = {tune_options, parse, "FILE",
-                          "Measure the candidates for the MIOpenDriver commands in FILE, and record the winners.\v"
-                          "FILE may be a raw log, as MIOPEN_ENABLE_LOGGING_CMD=1 prints it, or - for standard input."};
+    struct argp parser = {
+        tune_options, parse, "FILE",
+        HELP("Measure the candidates for the MIOpenDriver commands in FILE, and record the winners.")};
     argp_parse(&parser, argc, argv, 0, NULL, &s);
     static command_log log;
     log = log_read(s.path);

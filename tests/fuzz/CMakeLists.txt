@@ -1,11 +1,11 @@
 # With libFuzzer these are what `make fuzz` runs. Otherwise each is a test: a fixed set of mutations of its seeds.
 enable_language(CXX)
 
-# Clang takes minutes over inlined and instrumented vector loops, whose coverage would guide the search little.
+# Clang takes minutes over unrolled and instrumented vector loops, whose coverage would guide the search little.
 if(KILN_SANITIZE MATCHES fuzzer)
     file(GLOB_RECURSE vector_sources ${PROJECT_SOURCE_DIR}/src/*.isa.c ${PROJECT_SOURCE_DIR}/src/*.dots.c)
     set_property(SOURCE ${vector_sources} DIRECTORY ${PROJECT_SOURCE_DIR}/src APPEND
-                 PROPERTY COMPILE_OPTIONS -O0 -Dalways_inline=noinline -fno-sanitize=fuzzer-no-link)
+                 PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=fuzzer-no-link)
 endif()
 
 function(add_fuzzer name runs)

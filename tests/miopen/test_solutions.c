@@ -234,6 +234,9 @@ static void damage_is_noticed(void **state) {
                                           : miopenStatusUnknownError;
         assert_fails(miopenLoadSolution(&s, data, sizeof data), status, "solution");
     }
+    memcpy(data, STORED, sizeof data);
+    data[15] = 1;
+    assert_fails(miopenLoadSolution(&s, data, sizeof data), miopenStatusUnknownError, "the limit is 65536");
 }
 
 static void reseal(char *data) {

@@ -7,7 +7,7 @@
 static const problem_type *const types[] = {&conv_problem_type, &mha_problem_type};
 
 static const char MAGIC[8] = {'k', 'i', 'l', 'n', '.', 's', 'o', 'l'};
-enum { VERSION = 1, HEAD_BYTES = 16, CHECKSUM_BYTES = 4 };
+enum { VERSION = 1, HEAD_BYTES = 16, CHECKSUM_BYTES = 4, LONGEST = 1 << 16 };
 
 /* The CRC-32 of zlib and PNG. */
 static uint32_t checksum(const uint8_t *data, size_t bytes) {
@@ -150,6 +150,10 @@ static miopenStatus_t open_body(const uint8_t *data, size_t size, reader *body) 
     if (!head.failed && version != VERSION)
         return failure(miopenStatusVersionMismatch, "the solution has format %" PRIu64 ", and kiln %s knows only %d",
                        version, kiln_version(), VERSION);
+    if (length > LONGEST)
+        return failure(miopenStatusUnknownError,
+                       "the solution is damaged: its head says %" PRIu64 " bytes, and the limit is %d", length,
+                       LONGEST);
     if (length > size || length < HEAD_BYTES + CHECKSUM_BYTES)
         return failure(miopenStatusUnknownError,
                        "the solution is cut short or damaged: it has %zu bytes, and its head says %" PRIu64, size,
