@@ -32,6 +32,8 @@ PYTHON := $(abspath $(VENV))/bin/python
 CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
 WITH_PYTHON = -DKILN_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON)
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
+# Tests start Python many times, and PyTorch is installed without its bytecode.
+PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q
 # The tests compile GPU kernels even where there is no GPU, with the NVRTC that PyTorch brings.
 NVRTC = $(firstword $(KILN_NVRTC) $(shell ls $(abspath $(VENV))/lib/*/site-packages/nvidia/*/lib/libnvrtc.so.*))
 # PyTorch also brings CUDA's headers, and its Triton has NVIDIA's disassembler and HIP's headers.
@@ -62,11 +64,11 @@ test: test-tools $(if $(shell command -v micromamba),$(ROCM)/installed)
 	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON $(WITH_PYTHON)
 	$(COMPILE) --target all train
 	$(CTEST) $(BUILD)
-	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q
+	$(PYTEST)
 
 test-slow: python
 	@tools/need git alsa-utils python-matplotlib-data
-	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest -q -m slow
+	$(PYTEST) -m slow
 
 # Compiling takes longer than emulating, so there is little optimisation.
 ARM_TESTS = test_activation test_conv_calls test_conv_refusals test_device test_execute test_growth test_layer_refusals \
