@@ -106,7 +106,7 @@ static void tuning_reads_a_raw_log(void **state) {
 static void compiling_fills_the_cache_and_clearing_empties_it(void **state) {
     (void)state;
     assert_shell("kiln compile -d cpu " LOG, 2, "--target sm_90");
-    assert_shell("kiln compile --target gfx942 " LOG, 2, "\"gfx942\"");
+    assert_shell("kiln compile --target gfx9 " LOG, 2, "\"gfx9\"");
     assert_shell("kiln compile --target sm_61 " LOG, 2, "61 is not a compute capability");
     assert_shell("KILN_NVRTC=/nowhere kiln compile --target sm_80 " LOG, 1, "NVRTC is not usable");
     assert_shell("echo activ -F 1 >one; kiln tune -d cpu one; kiln compile --target sm_90a one", 0, "Compiled 1 of 1");

@@ -20,6 +20,7 @@ static const struct {
 #define ENUM(name)
 #define VALUE(name, value)
 #define FIELD(name, field, type, offset)
+#define SIZE(name, bytes)
 #include "abi.def"
 };
 
