@@ -47,7 +47,7 @@ else()
     add_sweep(portable "" "KILN_ISA=portable;OMP_NUM_THREADS=1" cpu all 60 1000)
 endif()
 add_sweep(avx2 "" "KILN_ISA=avx2;OMP_NUM_THREADS=3" cpu all ${problems} 2000)
-add_sweep(widest "" "KILN_ISA=amx;OMP_NUM_THREADS=2" cpu all ${problems} 3000)
+add_sweep(widest "" "KILN_ISA=amx;OMP_NUM_THREADS=2" cpu all ${problems} 3030)
 add_sweep(cuda kernels "" cuda all 0 0 2)
 
 # One candidate of each problem on the simulated GPU, at both widths. The seeds must reach every solver.
