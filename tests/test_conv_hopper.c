@@ -1,7 +1,11 @@
 /* Each way in which conv.hopper can cut a layer, against the reference. Without a Hopper GPU, only the ways are
  * checked. */
+#include "core/verify.h"
+#include "ops/conv/hopper.h"
 #include "support/sizes.h"
 #include "support/testing.h"
+
+#include <stdlib.h>
 
 typedef struct {
     const char *way; /* words that some choice must have */
@@ -52,20 +56,36 @@ static kiln_conv conv_of(const layer *l, kiln_type type) {
     return conv;
 }
 
-static void check_choices(kiln_device *device, bool runs, const kiln_conv *conv, const char *way) {
-    kiln_plan_options options = {.size = sizeof options, .choice = "conv.hopper"};
-    kiln_choice choices[8];
-    size_t count, found = 0;
-    assert_ok(kiln_find(device, conv, &options, choices, COUNT(choices), &count));
-    for (size_t i = 0; i < count; i++) {
-        kiln_plan *plan;
-        options.choice = choices[i].text;
-        assert_ok(kiln_plan_create(device, conv, &options, &plan));
-        if (runs && kiln_verify(plan, i, NULL)) fail_msg("%s: %s", choices[i].text, kiln_last_error());
-        kiln_plan_destroy(plan);
-        found += strstr(choices[i].text, way) != NULL;
+/* The seeds give a plain call, and one that blends with the old output. */
+static void verify_all(const problem *p, kiln_plan *const *plans, int count) {
+    static const u64 seeds[] = {0, 2};
+    i64 workspace = 0;
+    for (int i = 0; i < count; i++) workspace = max_of(workspace, (i64)kiln_plan_workspace(plans[i]));
+    for (int blends = 0; blends < 2; blends++) {
+        verifier v;
+        assert_ok(verifier_open(&v, p, (size_t)workspace, seeds[blends]));
+        assert_int_equal(v.trial.call.beta != 0, blends);
+        for (int i = 0; i < count; i++)
+            if (verifier_check(&v, plans[i], &(kiln_report){0}))
+                fail_msg("%s: %s", kiln_plan_describe(plans[i]), kiln_last_error());
+        verifier_close(&v);
     }
-    if (!found) fail_msg("no choice has \"%s\"; the first is %s", way, choices[0].text);
+}
+
+static void check_choices(kiln_device *device, bool runs, const kiln_conv *conv, const char *way) {
+    problem *p;
+    candidate_list list;
+    kiln_plan *plans[2 * MOST_KEPT];
+    assert_ok(problem_create(device, conv, &(kiln_plan_options){0}, &p));
+    assert_ok(candidates_propose(p, "conv.hopper", &list));
+    int found = 0;
+    for (int i = 0; i < list.count; i++) found += strstr(list.items[i].choice.text, way) != NULL;
+    if (!found) fail_msg("no choice has \"%s\"; the first is %s", way, list.items[0].choice.text);
+    assert_ok(plans_build(p, list.items, list.count, plans));
+    if (runs) verify_all(p, plans, list.count);
+    plans_destroy(plans, list.count);
+    free(list.items);
+    free(p);
 }
 
 /* True if the device can run what it plans. */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { RING_ALIGNMENT = 1024 };
+enum { RING_ALIGNMENT = 1024, CACHE_BYTES = 50 << 20 };
 
 static int first_ring_at(const boxes_load *load) {
     i64 pieces = 2 * (i64)BOX_LINE * BOX_PITCH * load->sum_bytes,
@@ -19,31 +19,39 @@ static bool size_rings(const boxes_load *load, const kiln_device *device, int st
     return stages[BOX_A] >= 2;
 }
 
-/* ---- The cost model, in cycles of one unit. The constants were fitted to timings of convolutions on an H200. ---- */
+/* ---- The cost model, in cycles of one unit. The constants were fitted to timings of convolutions on an H100. ---- */
+
+static double fourth_power(double x) { return x * x * x * x; }
 
 /* The matrix unit slows down to keep within its power, and less so if some units are idle. */
 static double product_cycles(const boxes_load *load, const int stages[2], double busy_share) {
-    double multiplying = load->slices * fmax(load->width, 54 + load->width / 2.0) * (0.93 + 0.28 * busy_share);
-    double bytes = load->stage_bytes[BOX_A] + (double)load->stage_bytes[BOX_B] / load->reuses;
-    double fetching = bytes / (load->cut_lines ? 36 : 56), issuing = 420 + 160.0 / load->reuses;
+    double multiplying = load->slices * load->width * (0.92 + 0.25 * busy_share);
+    double bytes = load->stage_bytes[BOX_A] + (load->strided ? 1.2 : 1) * load->stage_bytes[BOX_B] / load->reuses;
+    double fetching = bytes / (load->cut_lines ? 33 : 54);
+    double issuing = 330 + 60.0 * load->a_boxes + 280.0 / load->reuses;
     double ahead = (double)min_of(stages[BOX_A] - 1, (i64)(stages[BOX_B] - 1) * load->reuses);
-    double others = fmax(fmax(fetching, issuing), 2400 / ahead);
-    return fmax(multiplying, others) + 0.06 * fmin(multiplying, others);
+    return sqrt(
+        sqrt(fourth_power(multiplying) + fourth_power(fetching) + fourth_power(issuing) + fourth_power(1760 / ahead)));
 }
 
 static double store_cycles(const boxes_load *load, double rounds) {
     double bytes = (double)(round_up(load->width, BOX_LINE) * load->sum_bytes);
-    return bytes * (4.4 + load->waste + 20.0 / load->run_bytes) * (load->boxed ? 0.25 + 0.5 / rounds : 1);
+    return bytes * (5.4 + 35.0 / load->run_bytes) * (load->boxed ? 0.37 + 0.8 / rounds : 1);
+}
+
+/* Parts of sectors are merged for nothing while they stay in the level-2 cache. */
+static double moved_bytes(const boxes_load *load) {
+    double stored = (double)load->jobs * 2 * BOX_LINE * load->width * load->sum_bytes;
+    return 0.96 * load->bytes + (load->bytes > CACHE_BYTES ? 0.35 * (load->waste - 1) * stored : 0);
 }
 
 double boxes_seconds(const boxes_load *load, const kiln_device *device) {
     int stages[2];
     if (!size_rings(load, device, stages)) return INFINITY;
     double rounds = (double)ceil_div(load->jobs, device->units), share = (double)load->jobs / rounds / device->units;
-    double job = 870 + load->steps * load->reuses * product_cycles(load, stages, share) + store_cycles(load, rounds);
-    double busy = (5900 + rounds * job) / unit_cycles_per_second(device),
-           moving = 0.94 * load->bytes / device->gpu.memory_rate;
-    return fmax(busy, moving) + 0.37 * fmin(busy, moving);
+    double job = 180 + load->steps * load->reuses * product_cycles(load, stages, share) + store_cycles(load, rounds);
+    double busy = (2100 + 1600 * share + rounds * job) / unit_cycles_per_second(device);
+    return hypot(busy, moved_bytes(load) / device->gpu.memory_rate);
 }
 
 /* ---- Building ---- */
@@ -88,11 +96,8 @@ kiln_status boxes_build(boxes_plan *plan, const boxes_load *load, u32 type, cons
         at += o->stages * o->stage_bytes;
     }
 
-    /* Each block should meet every phase as often. */
-    i64 phases = args->row_tile.below.value, blocks = min_of(load->jobs, device->units);
-    bool turns = plan->uneven_phases && 8 * (blocks % phases) <= blocks / 2;
-    if (turns) blocks -= blocks % phases;
-    args->phase_turn = divisor_of(turns ? blocks : INT32_MAX);
+    i64 blocks = min_of(load->jobs, device->units);
+    args->stagger = (i32)(blocks * 3 / 8 | 1);
     plan->shape =
         (launch_shape){.blocks = blocks, .threads = BOX_THREADS, .shared_bytes = at + load->overrun, .early = true};
 

@@ -12,16 +12,17 @@ enum { BOX_LONGEST = 256, BOX_LONGEST_STRIDE = 8 }; /* the copy engine's limits 
 /* What a product asks of the GPU. It is cheap to work out, so that many can be compared. */
 typedef struct {
     i64 jobs;
-    double steps, slices; /* of an average job, and of an average step */
-    int width, reuses;    /* as in boxes_args and box_job */
-    int stage_bytes[2];
-    int overrun;    /* bytes that are read past a stage of b, to no purpose */
-    bool cut_lines; /* some lines cross the tensor's edge, which slows the copy engine */
-    bool boxed;     /* the copy engine stores the tiles */
-    int sum_bytes;  /* of one stored sum */
-    int run_bytes;  /* as in boxes_args */
-    double waste;   /* bytes of the output's sectors for each byte stored */
-    double bytes;   /* that cross the memory bus */
+    double steps, slices;        /* of an average job, and of an average step */
+    int width, reuses;           /* as in boxes_args and box_job */
+    int stage_bytes[2], a_boxes; /* of a stage */
+    int overrun;                 /* bytes that are read past a stage of b, to no purpose */
+    bool cut_lines;              /* some lines cross the tensor's edge, which slows the copy engine */
+    bool strided;                /* as does skipping lines of b */
+    bool boxed;                  /* the copy engine stores the tiles */
+    int sum_bytes;               /* of one stored sum */
+    int run_bytes;               /* as in boxes_args */
+    double waste;                /* bytes of the output's sectors for each byte stored */
+    double bytes;                /* that cross the memory bus */
 } boxes_load;
 
 /* INFINITY if the rings do not fit. */
@@ -34,7 +35,6 @@ typedef struct {
     boxed_tensor tensors[3]; /* the last if the load is boxed */
     bool transposed[2];      /* k counts the lines of a box, not the elements in a line */
     bool rows_inner;         /* the output's rows are neighbours, not its columns */
-    bool uneven_phases;
 
     const kernel *kernel;
     launch_shape shape;

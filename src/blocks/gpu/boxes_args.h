@@ -64,7 +64,7 @@ typedef struct __attribute__((aligned(16))) {
 
     /* Jobs count through phases, tiles of rows, tiles of columns, groups and splits. */
     box_digit row_tile, group, split;
-    divisor phase_turn; /* the phases move on by one after this many jobs, as their work may differ */
+    i32 stagger; /* how far a block moves among the jobs of a round, from one to the next */
     i32 jobs, rows, tile_rows, width;
     i32 chunks, slices, last_slices; /* a step has `slices` of 16, but fewer in the last chunk */
     i32 reuse_bytes; /* if not 0, one box of b serves the whole loop of the last axis, read further on each time */
@@ -76,7 +76,7 @@ typedef struct __attribute__((aligned(16))) {
     epilogue_args epilogue; /* the residual has the output's strides */
     i32 out_copies; /* boxes in which the copy engine stores a tile, if it does: the rows, then the columns' axes */
     box_corner per_out_copy;
-    i32 admits; /* the next launch early, which does not pay if that is a copy with many small blocks */
+    i32 admits; /* as in relayout_args */
 
     box_axis axis[BOX_AXES];
     box_phase phase[BOX_PHASES];

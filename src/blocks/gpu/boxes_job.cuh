@@ -86,7 +86,7 @@ DEVICE int digit_of(int number, const box_digit &digit) {
 /* Gives the length of the axis's loop. */
 DEVICE int place_on_axis(const box_product &p, box_job &job, int number, int a, u32 &last, i64 &out) {
     const box_axis &axis = p.axis[a];
-    int phase = digit_of(number + quotient(number, p.phase_turn), axis.phase), phases = (int)axis.phase.count.value;
+    int phase = digit_of(number, axis.phase), phases = (int)axis.phase.count.value;
     int extent = (int)axis.column.count.value, column = digit_of(number, axis.tile) * extent;
     int present = quotient(axis.size - phase + phases - 1, axis.phase.count) - column;
     last = (u32)(MIN(present, extent) - 1) << axis.shift;
@@ -143,10 +143,13 @@ DEVICE void describe_job(const box_product &p, box_job &job, int number) {
     place_in_loops(p, job, split, count);
 }
 
+/* Phases and the edges of an image make some jobs shorter. A block that kept its place in each round could get none. */
 DEVICE void announce_jobs(const box_product &p) {
     turn t = {};
     NO_UNROLL
-    for (int number = block_id();; number += block_count(), next_turn(t, JOB_STAGES)) {
+    for (int first = 0, place = block_id();; first += block_count(), place += p.stagger, next_turn(t, JOB_STAGES)) {
+        if (place >= block_count()) place -= block_count();
+        int number = first + place;
         await_emptied(JOB_RING, t);
         if (number < p.jobs) describe_job(p, the_books().jobs[t.stage], number);
         else the_books().jobs[t.stage].steps = -1;

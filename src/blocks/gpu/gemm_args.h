@@ -48,6 +48,7 @@ typedef struct {
     void *partial;
     i64 splits, partial_pitch, partial_size; /* a row's length, and one split's */
     i64 finish_run, finish_lanes;            /* sums of a thread, and threads that share them */
+    i64 finish_admits;                       /* as in relayout_args */
     divisor finish_columns, finish_rows;     /* runs in a row, and rows in a group */
     divisor finish_turn;                     /* if above 1, n is counted with its digit 0 as the slowest */
 

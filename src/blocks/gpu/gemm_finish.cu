@@ -36,7 +36,7 @@ DEVICE void finish(const gemm_args &args, int count) {
 }
 
 KERNEL(gemm_finish, gemm_args, THREADS, 1) {
-    admit_next_launch();
+    if (args.finish_admits) admit_next_launch();
     follow_last_launch();
     if (args.finish_run == 1) finish(args, 1);
     else finish(args, OUT_RUN);

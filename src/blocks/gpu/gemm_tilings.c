@@ -127,15 +127,17 @@ static double tiling_seconds(const gemm *g, const kiln_device *device, const gem
     double alone = START_CYCLES + steps * fmax(step + 200, (double)FETCH_CYCLES / tile.stages) + 0.5 * store;
     double each = (double)ceil_div(blocks, device->units);
     double cycles = fmax(each * (steps * step + store + 250), fmax(each / t->resident, 1) * alone);
-    if (tile.hopper) /* Its blocks start once, and its fetching runs ahead from one job into the next. */
-        cycles = 2100 + (each + 0.07 * (t->resident - 1)) * (steps * step + 0.85 * store + 100);
+    /* Hopper's blocks start once, and fetch ahead into the next job. One without its partner cannot fill a unit. */
+    double lone_steps = each < t->resident ? 0.5 * fmax(steps - 12, 0) : 0;
+    if (tile.hopper)
+        cycles = 2100 + (each + 0.07 * (t->resident - 1)) * ((steps + lone_steps) * step + 0.85 * store + 100);
     double busy = cycles / unit_cycles_per_second(device), moving = bytes / device->gpu.memory_rate;
     return LAUNCH_SECONDS + fmax(busy, moving) + 0.27 * fmin(busy, moving) +
            (t->partial ? gemm_finish_seconds(g, t->splits, device) : 0);
 }
 
 double gemm_finish_seconds(const gemm *g, i64 splits, const kiln_device *device) {
-    return 3.5 * LAUNCH_SECONDS + (double)gemm_partial_bytes(g, splits) / device->gpu.memory_rate;
+    return 1.25 * LAUNCH_SECONDS + 1.75 * (double)gemm_partial_bytes(g, splits) / device->gpu.memory_rate;
 }
 
 /* ---- The list ---- */

@@ -63,7 +63,7 @@ DEVICE void relayout_block(const relayout_job &job, int block, int channels) {
 }
 
 KERNEL(relayout, relayout_args, THREADS, elem_bytes == 1 ? 3 : 4) {
-    admit_next_launch();
+    if (args.admits) admit_next_launch();
     follow_last_launch();
     bool second = block_id() >= (int)args.first_blocks;
     int block = block_id() - (second ? (int)args.first_blocks : 0);

@@ -21,4 +21,5 @@ typedef struct {
 typedef struct {
     relayout_job job[2];
     i64 first_blocks; /* how many the first job has */
+    i64 admits;       /* the next launch early, which pays only if that has one block for each unit */
 } relayout_args;

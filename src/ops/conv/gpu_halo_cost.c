@@ -38,6 +38,7 @@ static const struct {
     double instruction, product, loading;     /* cycles of a wave that is alone, for each */
     double wait, hidden_wait;                 /* cycles for a load, and the share of them that two stages leave */
     double start, per_table_byte, torn_store; /* cycles */
+    double two_stages;                        /* their further gain, as a factor on the whole */
 } fitted = {.issue_rate = 2.9,
             .fetch_rate = 43,
             .cache = 1.3,
@@ -52,7 +53,8 @@ static const struct {
             .hidden_wait = 0.4,
             .start = 3840,
             .per_table_byte = 0.24,
-            .torn_store = 5.6};
+            .torn_store = 5.6,
+            .two_stages = 0.88};
 
 /* What one tile takes. */
 typedef struct {
@@ -143,7 +145,8 @@ static double seconds_of(const halo_problem *h, const halo_config *c, tile_cost 
     double moving = problem_bytes(&h->window.conv->base) / device->gpu.memory_rate * clock;
     double torn = cost.torn * (double)(tiles * halo_slabs(h, t)) / device->units * fitted.torn_store;
     double cycles = together(each * repeats * busy, rounds * repeats * alone, fitted.memory * moving, torn);
-    return LAUNCH_SECONDS + (cycles + rounds * (table + fitted.start)) / clock;
+    cycles += rounds * (table + fitted.start);
+    return LAUNCH_SECONDS + cycles * (t.stages > 1 ? fitted.two_stages : 1) / clock;
 }
 
 /* About as many blocks as run at once, or a few times that. No sum may be long: the matrix unit rounds towards zero. */

@@ -24,6 +24,7 @@ static bool has_tile(const gemm_tiling *t, int m, int n, bool hopper) {
 /* Beside conv.hopper this solver takes small problems, on which it starts sooner, and pointwise channels-first ones
  * that only it can read in place. Between them the two keep to eight kernels. */
 static int tier_of(const conv_problem *p, const gemm *g, bool usual, const gemm_tiling *t) {
+    if (t->partial && p->pass == PASS_BACKWARD_DATA && p->channels < 8) return 1; /* conv.halo has kernels enough */
     if (!conv_hopper_takes(p)) return !(usual && t->is_usual);
     bool small = has_tile(t, 64, 64, true), pointwise_first = conv_taps(p) == 1 && p->x.channel != 1;
     bool in_place = g->swapped && !g->access[GEMM_B].along_k && g->access[GEMM_B].run == CONV_PIXEL_RUN;

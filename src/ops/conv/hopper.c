@@ -160,7 +160,9 @@ static kiln_status build(kiln_plan *plan) {
     boxes_load load;
     tiling_load(&r.scene, &chosen->tiling, &r.out[chosen->partial], &load);
     tiling_lower(&r.scene, &chosen->tiling, &r.out[chosen->partial], &s->product);
-    s->product.args.admits = !r.sums_at;
+    /* A layer is likely to be followed by one that starts as it does. */
+    s->finish.args.finish_admits = s->product.args.admits = !r.sums_at;
+    s->staging.relayout.args.admits = !r.folds;
 
     TRY(staging_build(plan, r.scene.staging, 0));
     if (r.folds) TRY(fold_build(&s->fold, p));

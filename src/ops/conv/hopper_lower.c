@@ -93,8 +93,7 @@ static void weigh_stores(const scene *s, const layout *l, const sum_strides *out
         1 + (double)(line_bytes < 128 ? line_bytes < SECTOR_BYTES ? 96 : 32 : 0) / (double)(together * out->bytes);
 }
 
-/* The axis on which each squad has a box of its own of the output, -1 if it is the rows, or BOX_AXES if they share one.
- */
+/* The axis on which each squad has its own box of the output: -1 for the rows, or BOX_AXES if they share one. */
 static int squad_axis(const hopper_tiling *t, const layout *l) {
     int outer = BOX_AXES - 1;
     while (outer && l->extent[outer] == 1) outer--;
@@ -129,13 +128,15 @@ bool tiling_load(const scene *s, const hopper_tiling *t, const sum_strides *out,
     load->steps = (is_weights(s) ? most_steps : steps / t->taps) / t->splits;
     load->slices = is_weights(s) ? pixels / (t->share == SHARE_STEPS ? 32.0 : 16.0)
                                  : (double)ceil_div(s->depth, 16) / (double)chunks;
-    load->stage_bytes[BOX_A] = tiling_rows(t) / BOX_LINE * lines * BOX_LINE_BYTES;
+    load->a_boxes = tiling_rows(t) / BOX_LINE;
+    load->stage_bytes[BOX_A] = load->a_boxes * lines * BOX_LINE_BYTES;
     load->stage_bytes[BOX_B] = (int)round_up((i64)l.copies * l.copy_lines, 8) * BOX_LINE_BYTES;
     /* Columns past the tile's end are read too, from whatever follows the stage. */
     int spare = (t->share == SHARE_COLUMNS ? 2 : 1) * l.width - l.columns;
     load->overrun = (is_weights(s) != s->pixels_inner ? spare / BOX_LINE * l.copy_lines : spare) * BOX_LINE_BYTES;
     weigh_stores(s, &l, out, load);
     load->cut_lines = !s->pixels_inner && s->depth % BOX_LINE && s->depth < 4 * (i64)BOX_LINE;
+    load->strided = s->slide[0].stride > 1;
     load->boxed = t->boxed && can_box(s, t, &l, out, load);
     return jobs < 1e9 && span < 2e9 && most_steps * (t->splits + 1) < 1e9 && load->stage_bytes[BOX_B] < 1 << 17 &&
            most_steps / t->splits * load->slices * 16 <= LONGEST_SUM;
@@ -217,7 +218,6 @@ static void lay_taps(const scene *s, const hopper_tiling *t, const layout *l, bo
         for (i64 phase = 0; phase < slide->phases; phase++)
             args->phase[listed++] =
                 backward ? backward_phase(c, phase, tap_step) : (box_phase){{0, (i32)-c->pad}, (i32)c->taps};
-        plan->uneven_phases |= slide->taps * slide->phases != c->taps;
     }
     w->per_row.at[backward ? 0 : 1 + BATCH] = 1, w->per_group.at[1 + BATCH] = (i32)p->filters;
     w->per_step[BOX_CHUNKS].at[backward ? 1 + BATCH : 0] = image->per_step[BOX_CHUNKS].at[coordinate_of(s, l, -1)] =

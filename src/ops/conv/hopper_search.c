@@ -29,7 +29,7 @@ static double shape_cost(const scene *s, int a, int taps, i64 extent) {
         return cost * (1 + (a ? 0 : 0.01 / (double)extent));
     if (a > 1) return cost * (extent > 1 ? 1.02 : 1);
     if (a || extent == slide->size) return cost;
-    return cost * (1 + 4.0 / (double)extent + 0.2 / (double)gcd_of(extent, 8));
+    return cost * (1 + 4.0 / (double)extent + 0.6 / (double)gcd_of(extent, 16));
 }
 
 static void list_extents(const scene *s, int a, int taps, extent_list *list) {
