@@ -54,9 +54,11 @@ static inline void relay_pause(void) {
 static inline bool relay_next(const relay *r, relay_turn *turn) {
     if (turn->share >= 0) atomic_store_explicit(&r->legs[turn->share].done, turn->round + 1, memory_order_release);
     while (turn->next < r->shares) {
+        /* Its own come first, and then the others' from the last down, which their owners would reach last. */
         int share = r->first + turn->next++;
         i64 patience = share < r->end ? 0 : RELAY_SPINS_TO_TAKE_OVER;
-        turn->share = share < r->shares ? share : share - r->shares;
+        if (patience) share = r->first - 1 - (share - r->end);
+        turn->share = share < 0 ? share + r->shares : share;
         relay_leg *leg = &r->legs[turn->share];
         for (i64 spins = 0; spins == patience || atomic_load_explicit(&leg->done, memory_order_acquire) <= turn->round;
              spins++) {

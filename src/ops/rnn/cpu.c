@@ -70,15 +70,24 @@ static i64 scratch_floats(const rnn_problem *p, const rnn_cpu_layout *l) {
     return most;
 }
 
+static int count_parts(const rnn_problem *p, const rnn_cpu_layout *l) {
+    enum { MOST_PARTS = 8, LEAST_PRODUCTS = 1 << 20 };
+    if (l->split.shares == 1 || !l->split.runs) return 1;
+    i64 blocks = ceil_div(l->stage[RNN_CPU_RECURRENT].units, (i64)RNN_CPU_PART_LINES * RNN_CPU_LINE * l->split.shares);
+    double products = share_weights(l) * (double)p->batch / (double)l->split.runs;
+    return (int)fmax(fmin(products / LEAST_PRODUCTS, (double)min_of(blocks, MOST_PARTS)), 1);
+}
+
 static rnn_cpu_layout lay_out(const rnn_problem *p, rnn_cpu_split split) {
     rnn_cpu_layout l = {split, .bytes = (i64)rnn_walk_bytes(p)};
     const dot_unit *dots = dot_unit_of(p->base.device, p->type);
     if (split.packs && dots && dot_cost(dots) < 1) l.dots = dots;
     if (recurs(p)) lay_out_floats(p, &l);
     l.streams = 2 * share_bytes(p, &l) > (double)p->base.device->cpu.l2_bytes;
+    l.parts = count_parts(p, &l);
     const i64 f32 = sizeof(float), unit = WORKSPACE_ALIGNMENT;
     l.starts = take(&l.bytes, p->layout == KILN_RNN_PACKED ? p->steps * (i64)sizeof(i64) : 0, unit);
-    l.legs = take(&l.bytes, p->directions * split.runs * split.shares * (i64)sizeof(relay_leg), unit);
+    l.legs = take(&l.bytes, p->directions * split.runs * split.shares * l.parts * (i64)sizeof(relay_leg), unit);
     l.directions = take(&l.bytes, p->directions * l.direction_floats * f32, unit);
     l.states = take(&l.bytes, p->directions * p->batch * l.state_floats * f32, unit);
     l.scratch = l.directions;

@@ -14,6 +14,7 @@
 enum {
     RNN_CPU_SEQUENCES = 72, /* the most that a strand has */
     RNN_CPU_LINE = 16,      /* floats in a cache line, which is whole vectors on any instruction set */
+    RNN_CPU_PART_LINES = 4, /* of units, in a part of a share: whole panels on any instruction set */
 };
 
 typedef struct {
@@ -35,6 +36,7 @@ typedef struct {
     rnn_cpu_split split;
     rnn_cpu_stage stage[RNN_CPU_STAGES]; /* one that the pass lacks has no units */
     const dot_unit *dots; /* multiplies in bf16, and packed matrices then hold words; NULL means in f32 */
+    int parts;            /* of a share in a long step, so that a member that is ahead can help the others */
     bool streams;         /* a share of the weights is too large to stay in a core's cache */
 
     /* Offsets in floats within what a direction has: its packed matrices, and the biases of four sums. */

@@ -251,9 +251,10 @@ static void fetch_spans(const context *c, const shift *s, group g) {
     lookahead_step(&ahead);
 }
 
-static void run_shift(const context *c, shift *s) {
+static void run_shift(const context *c, shift *s, int part) {
+    int groups = (int)s->share.groups, parts = c->layout->parts;
     span_function *finish = FN(rnn_span_function)(c->p, s->stage);
-    for (i64 i = 0; s->roster.count && i < s->share.groups; i++) {
+    for (int i = part * groups / parts; s->roster.count && i < (part + 1) * groups / parts; i++) {
         group g = group_in_turn(s, i);
         if (s->roster.count <= MATMUL_FEW_ROWS && !c->p->projects) fetch_spans(c, s, g);
         if (c->input) multiply_input(c, s, g);
@@ -282,9 +283,9 @@ static void run_strand(const context *c, strand sequences, const relay *crew) {
     _Alignas(64) float sums[MOST_ROWS * SUMS_PITCH], input_sums[RNN_CPU_SEQUENCES * SUMS_PITCH];
     rnn_layer fused = *c->l;
     fused.u = (rnn_view){input_sums, .column = 1};
-    share
-        usual[RNN_CPU_STAGES]; /* worked out ahead, as a step of one sequence can take less time than a few divisions */
-    for (int stage = 0; stage <= c->p->projects; stage++) usual[stage] = share_of(c, stage, crew->first);
+    int parts = c->layout->parts, own = crew->first / parts;
+    share usual[RNN_CPU_STAGES]; /* worked out ahead, as it would show in the step of one sequence */
+    for (int stage = 0; stage <= c->p->projects; stage++) usual[stage] = share_of(c, stage, own);
     shift s;
     s.strand = sequences, s.sums = sums, s.input_sums = input_sums, s.fused = &fused;
     for (i64 turn = 0, round = 0; turn < c->p->steps + !c->forward; turn++) {
@@ -293,24 +294,33 @@ static void run_strand(const context *c, strand sequences, const relay *crew) {
             call_roll(c, sequences, turn, s.stage, sums, &s.roster);
             if (crew->shares > 1) fetch_states(c, &s);
             for (relay_turn held = relay_begin(round++); relay_next(crew, &held);) {
-                s.share = held.share == crew->first ? usual[s.stage] : share_of(c, s.stage, held.share);
-                run_shift(c, &s);
+                s.share = held.share / parts == own ? usual[s.stage] : share_of(c, s.stage, held.share / parts);
+                run_shift(c, &s, held.share % parts);
             }
         }
     }
 }
 
+static void join_strand(const context *c, i64 index, int member, int members) {
+    rnn_cpu_split split = c->layout->split;
+    int parts = c->layout->parts;
+    i64 run = index % split.runs, batch = c->p->batch;
+    relay mine = {c->legs + index * split.shares * parts, split.shares * parts, member * split.shares / members * parts,
+                  (member + 1) * split.shares / members * parts};
+    run_strand(c, (strand){index / split.runs, batch * run / split.runs, batch * (run + 1) / split.runs}, &mine);
+}
+
 /* The plan fixes the strands and the shares. However many threads have come, they deal those out among them. */
 static void run_strands(const context *c) {
-    rnn_cpu_split split = c->layout->split;
-    int members = (int)min_of(split.shares, omp_get_num_threads()), crews = omp_get_num_threads() / members;
-    int crew = omp_get_thread_num() / members, member = omp_get_thread_num() % members;
-    for (i64 i = crew; crew < crews && i < c->p->directions * split.runs; i += crews) {
-        i64 run = i % split.runs, batch = c->p->batch;
-        relay mine = {c->legs + i * split.shares, split.shares, member * split.shares / members,
-                      (member + 1) * split.shares / members};
-        run_strand(c, (strand){i / split.runs, batch * run / split.runs, batch * (run + 1) / split.runs}, &mine);
+    i64 strands = c->p->directions * c->layout->split.runs;
+    int members = (int)min_of(c->layout->split.shares, omp_get_num_threads()), crews = omp_get_num_threads() / members;
+    if (members == 1) {
+#pragma omp for schedule(dynamic) nowait
+        for (i64 i = 0; i < strands; i++) join_strand(c, i, 0, 1);
+        return;
     }
+    int crew = omp_get_thread_num() / members, member = omp_get_thread_num() % members;
+    for (i64 i = crew; crew < crews && i < strands; i += crews) join_strand(c, i, member, members);
 }
 
 kiln_status FN(rnn_cpu_recur)(const rnn_job *job, const rnn_layer *layer, const rnn_input *input) {

@@ -33,22 +33,25 @@ typedef struct {
     i64 first, units; /* whole cache lines, so the last group may reach past the stage's units */
 } group;
 
+/* In cache lines of units. Groups are made of blocks, of which the last may be cut short. */
 typedef struct {
-    i64 first, groups;
-    i64 lines, longer; /* that each group has; the first so many have one more */
+    i64 first, count, block;
+    i64 groups, blocks, longer; /* each group has so many blocks, and the first so many have one more */
 } share;
 
 static inline share share_of(const context *c, int stage, i64 index) {
     rnn_cpu_stage s = c->layout->stage[stage];
-    i64 lines = ceil_div(s.units, RNN_CPU_LINE), shares = c->layout->split.shares;
+    i64 lines = ceil_div(s.units, RNN_CPU_LINE), shares = c->layout->split.shares, parts = c->layout->parts;
     i64 first = lines * index / shares, count = lines * (index + 1) / shares - first;
-    i64 groups = ceil_div(count, GROUP_COLUMNS / RNN_CPU_LINE / s.gates);
-    return groups ? (share){first, groups, count / groups, count % groups} : (share){0};
+    i64 block = parts > 1 ? RNN_CPU_PART_LINES : 1, blocks = ceil_div(count, block);
+    i64 groups = max_of(ceil_div(blocks, GROUP_COLUMNS / RNN_CPU_LINE / s.gates / block), min_of(parts, blocks));
+    return groups ? (share){first, count, block, groups, blocks / groups, blocks % groups} : (share){0};
 }
 
 static inline group group_of(share s, i64 index) {
-    i64 first = s.first + index * s.lines + min_of(index, s.longer);
-    return (group){first * RNN_CPU_LINE, (s.lines + (index < s.longer)) * RNN_CPU_LINE};
+    i64 first = (index * s.blocks + min_of(index, s.longer)) * s.block;
+    i64 lines = min_of((s.blocks + (index < s.longer)) * s.block, s.count - first);
+    return (group){(s.first + first) * RNN_CPU_LINE, lines * RNN_CPU_LINE};
 }
 
 static inline const void *weights_of(const context *c, int stage, i64 d) {
