@@ -8,7 +8,7 @@
 #include <omp.h>
 
 enum { MOST_THIN_ROWS = 16, MOST_BLOCK_ROWS = 1024, KEYS_FOR_A_SPLIT = 256, TASKS_FOR_A_THREAD = 4 };
-static const double FLOPS_FOR_A_THREAD = 3e5;
+static const double FLOPS_FOR_A_THREAD = 1.5e5;
 /* Bringing a key into a tile costs as much as its products with this many rows. */
 static const double LOADING_ROWS = 16;
 
