@@ -12,17 +12,8 @@
 
 static rtc_functions hiprtc;
 static struct { COMGR_FUNCTIONS(DECLARE_FUNCTION) } comgr; /* hipRTC's other half, which holds the compiler */
-static bool usable, has_comgr;
+static bool usable, lists_isas;
 static char description[sizeof((kiln_device *)0)->compiler];
-
-/* hipRTC loads it with its first program. */
-static void bind_comgr(void) {
-    void *program;
-    if (!hiprtc.create(&program, "\n", "nothing", 0, NULL, NULL)) hiprtc.destroy(&program);
-    void *library = dlopen("libamd_comgr.so.3", RTLD_NOW | RTLD_NOLOAD);
-    if (!library) library = dlopen("libamd_comgr.so.2", RTLD_NOW | RTLD_NOLOAD);
-    has_comgr = library && !library_bind(library, (const char *[]){COMGR_FUNCTIONS(NAME_FUNCTION) NULL}, &comgr);
-}
 
 /* hiprtcVersion gives the same number in every release, but the library's file is named after the release. */
 static void describe(void *library) {
@@ -33,23 +24,33 @@ static void describe(void *library) {
     snprintf(description, sizeof description, "hipRTC%s%.64s", suffix ? " " : "", suffix ? suffix + 4 : "");
 }
 
+/* Gives NULL, or what is wrong. */
+static const char *bind(void *library) {
+    if (library_bind(library, (const char *[]){HIPRTC_FUNCTIONS(NAME_FUNCTION) NULL}, &hiprtc)) return dlerror();
+    void *other_half = rocm_open_comgr(library);
+    if (!other_half) return "found no libamd_comgr for it"; /* hipRTC would crash */
+    lists_isas = !library_bind(other_half, (const char *[]){COMGR_FUNCTIONS(NAME_FUNCTION) NULL}, &comgr);
+    return NULL;
+}
+
 static void load(void) {
-    char trouble[140];
+    char not_found[140];
     const char *named = getenv("KILN_HIPRTC");
     if (named && !*named) named = NULL;
-    void *library = named ? dlopen(named, RTLD_NOW) : rocm_open("libhiprtc", trouble, sizeof trouble);
-    usable = library && !library_bind(library, (const char *[]){HIPRTC_FUNCTIONS(NAME_FUNCTION) NULL}, &hiprtc);
-    if (usable) bind_comgr(), describe(library);
+    void *library = named ? dlopen(named, RTLD_NOW) : rocm_open("libhiprtc", not_found, sizeof not_found);
+    const char *trouble = library ? bind(library) : named ? dlerror() : not_found;
+    usable = library && !trouble;
+    if (usable) describe(library);
     else
         snprintf(description, sizeof description,
                  "hipRTC is not usable (%.140s); install ROCm 6 or 7, or set KILN_HIPRTC to the path of libhiprtc.so",
-                 library || named ? dlerror() : trouble);
+                 trouble);
 }
 
 /* hipRTC 6 crashes on an architecture that it does not know. */
 static bool is_known(const char *isa) {
     size_t count;
-    if (!has_comgr || comgr.amd_comgr_get_isa_count(&count)) return true;
+    if (!lists_isas || comgr.amd_comgr_get_isa_count(&count)) return true;
     for (size_t i = 0; i < count; i++) {
         const char *name; /* such as "amdgcn-amd-amdhsa--gfx90a" */
         if (!comgr.amd_comgr_get_isa_name(i, &name) && (name = strstr(name, "--")) && !strcmp(name + 2, isa))

@@ -67,7 +67,8 @@ void *rocm_open(const char *stem, char *trouble, size_t capacity) {
 
     /* AMD's runtime calls some of its own functions by name, and those calls must not land in the stand-in. */
     bool shadowed = !strcmp(stem, RUNTIME) && find_loaded(RUNTIME, true, path);
-    int mode = RTLD_NOW | (shadowed ? RTLD_DEEPBIND : 0);
+    bool sanitized = dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace"); /* RTLD_DEEPBIND ends such a program */
+    int mode = RTLD_NOW | (shadowed && !sanitized ? RTLD_DEEPBIND : 0);
     const char *slash = find_loaded(RUNTIME, false, path) ? strrchr(path, '/') : NULL, *root = getenv("ROCM_PATH");
     if (slash) snprintf(beside, sizeof beside, "%.*s", (int)(slash - path) + 1, path);
     if (root && *root) snprintf(named, sizeof named, "%s/lib/", root);
@@ -76,4 +77,36 @@ void *rocm_open(const char *stem, char *trouble, size_t capacity) {
     for (int i = 0; i < COUNT(folders) && !library; i++)
         if (folders[i]) library = open_in(folders[i], stem, mode, trouble, capacity);
     return library;
+}
+
+static void *open_comgr_in(const char *folder) {
+    static const char *const versions[] = {".3", ".2", ""};
+    void *library = NULL;
+    for (int i = 0; i < COUNT(versions) && !library; i++) {
+        char path[2 * PATH_MAX];
+        snprintf(path, sizeof path, "%s%slibamd_comgr.so%s", folder, *folder ? "/" : "", versions[i]);
+        library = dlopen(path, RTLD_NOW);
+    }
+    return library;
+}
+
+/* The folders that a library's own run path and the environment give it. */
+static void *open_comgr_on_path_of(void *hiprtc) {
+    Dl_serinfo size, *folders = dlinfo(hiprtc, RTLD_DI_SERINFOSIZE, &size) ? NULL : malloc(size.dls_size);
+    if (!folders) return NULL;
+    folders->dls_size = size.dls_size, folders->dls_cnt = size.dls_cnt;
+    unsigned count = dlinfo(hiprtc, RTLD_DI_SERINFO, folders) ? 0 : folders->dls_cnt;
+    void *library = NULL;
+    for (const Dl_serpath *folder = folders->dls_serpath; count && !library; count--)
+        library = open_comgr_in(folder++->dls_name);
+    free(folders);
+    return library;
+}
+
+void *rocm_open_comgr(void *hiprtc) {
+    char path[PATH_MAX];
+    if (find_loaded("libamd_comgr", false, path)) return dlopen(path, RTLD_NOW);
+    void *library = dlinfo(hiprtc, RTLD_DI_ORIGIN, path) ? NULL : open_comgr_in(path);
+    if (!library) library = open_comgr_on_path_of(hiprtc);
+    return library ? library : open_comgr_in("");
 }

@@ -5,7 +5,9 @@ target_link_options(rocm_double PRIVATE LINKER:--version-script=${CMAKE_CURRENT_
 set_target_properties(rocm_double PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/lib)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/lib)
-file(CREATE_LINK libamdhip64.so.6 ${CMAKE_CURRENT_BINARY_DIR}/lib/libhiprtc.so.6 SYMBOLIC)
+foreach(name libhiprtc.so.6 libamd_comgr.so.2)
+    file(CREATE_LINK libamdhip64.so.6 ${CMAKE_CURRENT_BINARY_DIR}/lib/${name} SYMBOLIC)
+endforeach()
 
 # A program as a user of ROCm would link it: with the runtime, and with the shared libraries.
 add_executable(test_hip_device test_hip_device.c)

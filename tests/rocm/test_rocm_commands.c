@@ -73,6 +73,9 @@ static void compile_needs_no_gpu(void **state) {
                  0, "Compiled 1 of 1 problems");
     assert_shell("kiln cache", 0, "kernels  5 files"); /* four of them check the matrix unit */
     assert_shell("kiln compile --target gfx9999 log", 1, "does not know gfx9999");
+    if (strstr(shell("/sbin/ldconfig -p | grep comgr")->output, "libamd_comgr")) return;
+    assert_shell("cp $KILN_HIPRTC alone.so; KILN_HIPRTC=./alone.so kiln compile --target gfx942 log", 1,
+                 "found no libamd_comgr");
 }
 
 int main(void) {
