@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
 from . import _core
-from ._devices import open_device
+from ._devices import GPU_ALIGNMENT, open_device
 from ._shapes import FormOf, dense
 
 
@@ -18,7 +18,7 @@ class SupportsDLPack(Protocol):
 Array = TypeVar("Array", bound=SupportsDLPack)
 Form = FormOf[int]
 
-_GPU_ALIGNMENT = 16
+_IMMUTABLE = "jax", "jaxlib"  # on a GPU they hand their arrays out without DLPack's read-only flag
 
 
 class _Workspaces(threading.local):
@@ -39,6 +39,10 @@ _workspaces = _Workspaces()
 @functools.lru_cache(maxsize=4096)
 def _plan(device: str, flags: int, op: int, /, **fields: object) -> _core.Plan:
     return _core.Plan(open_device(device), _core.Problem(op, **fields), _core.Options(flags=flags))
+
+
+def _package_of(array: object) -> str:
+    return type(array).__module__.partition(".")[0]
 
 
 def constant(what: str, name: str, choices: Mapping[str, Any]) -> Any:
@@ -67,6 +71,8 @@ class Call:
         return self
 
     def view(self, name: str, array: object, written: bool = False) -> _core.View:
+        if written and _package_of(array) in _IMMUTABLE:
+            raise ValueError(f"{self._family}: {name} is read-only")
         view = _core.View(f"{self._family}: {name}", array, written)
         if view.device != self._device:
             raise ValueError(f"{self._family}: {name} is on {view.device}, but the operation runs on {self._device}")
@@ -113,13 +119,13 @@ class Call:
         if not isinstance(result, _Made):
             return result
         first: Any = self._first
-        home = sys.modules.get(type(first).__module__.partition(".")[0])
+        home = sys.modules.get(_package_of(first))
         library = first.__array_namespace__() if hasattr(first, "__array_namespace__") else home
         return getattr(library, "from_dlpack", lambda array: array)(result.array)
 
     def run(self, op: int, settings: Mapping[str, object], *results: Any, **arguments: object) -> Any:
         """Gives the one result or all of them, as arrays of the first input's library."""
-        unaligned = self._device != "cpu" and any(view.address % _GPU_ALIGNMENT for view in self._views)
+        unaligned = self._device != "cpu" and any(view.address % GPU_ALIGNMENT for view in self._views)
         plan = _plan(self._device, _core.UNALIGNED if unaligned else 0, op, **self.forms, **settings)
         workspace = {"workspace": _workspaces.address(self._device, plan.workspace), "workspace_bytes": plan.workspace}
         plan.execute({**self._addresses, **arguments, **workspace})

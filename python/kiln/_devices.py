@@ -7,6 +7,8 @@ from pathlib import Path
 
 from . import _core
 
+GPU_ALIGNMENT = 16  # bytes; a tensor that starts elsewhere needs a plan with UNALIGNED
+
 
 def find_nvrtc() -> None:
     """Points kiln to the NVRTC from NVIDIA's package, which the cuda extra or PyTorch installed, if there is one."""

@@ -1,7 +1,7 @@
 """The forward pass of the smaller layers on DLPack arrays. docs/python.md describes them."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _core
@@ -44,7 +44,7 @@ def _like(x: Form) -> Form:
     return dense(x[0], x[1], len(x[1]) > 2 and is_channels_last(x))
 
 
-def _same_shape(call: Call, op: int, settings: dict[str, object], out: object, **arguments: object) -> Any:
+def _same_shape(call: Call, op: int, settings: Mapping[str, object], out: object, **arguments: object) -> Any:
     return call.run(op, settings, call.result("y", _like(call.forms["x"]), out), **arguments)
 
 
@@ -74,7 +74,7 @@ def lrn(
 ) -> Array:
     """Local response normalisation across channels, with the arguments of PyTorch's."""
     settings = {"before": size // 2, "after": (size - 1) // 2, "offset": k, "weight": alpha, "exponent": beta}
-    y: Array = _same_shape(Call("lrn", x=x), _core.LRN_FORWARD, {**settings}, out)
+    y: Array = _same_shape(Call("lrn", x=x), _core.LRN_FORWARD, settings, out)
     return y
 
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from .. import _core
+from .._devices import GPU_ALIGNMENT
 from ._operation import Form, Operation, cached, form
 
 Script = Callable[..., Any]
 """Gives the call's results: a Slot that it made, None, or tuples and lists of those."""
 
-_GPU_ALIGNMENT = 16
 _fills_memory = torch._C._get_deterministic_algorithms
 _READER = _core.Reader(Tensor, Tensor.is_neg)
 
@@ -49,7 +49,7 @@ class Draft:
     def _input(number: int, tensor: Tensor) -> Slot:
         slot = Slot(number)
         slot.form, slot.device = form(tensor), tensor.device
-        slot.is_aligned, slot.is_negated = tensor.data_ptr() % _GPU_ALIGNMENT == 0, tensor.is_neg()
+        slot.is_aligned, slot.is_negated = tensor.data_ptr() % GPU_ALIGNMENT == 0, tensor.is_neg()
         return slot
 
     def _maker(self, like: Form) -> Callable[[], Tensor]:
