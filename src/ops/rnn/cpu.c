@@ -110,7 +110,9 @@ static double step_seconds(const rnn_problem *p, const rnn_cpu_layout *l) {
     double multiplying = 2 * sequences * weights / ISA_PICK(device, product_kernel)->flops;
     if (l->dots) multiplying *= dot_cost(l->dots) * ceil(sequences / l->dots->rows) * l->dots->rows / sequences;
     seconds += l->split.packs ? fmax(multiplying, bytes / NEAR_RATE) : multiplying / 2 + sequences * bytes / NEAR_RATE;
-    return seconds + fmax(bytes - 0.7 * (double)device->cpu.l2_bytes, 0) / FAR_RATE;
+    /* Unless the last cache is slow, the lookahead of many sequences hides a share that is a little too large. */
+    bool hides = sequences > MATMUL_FEW_ROWS && !l->dots && !device->cpu.slow_last_cache;
+    return seconds + fmax(bytes - (hides ? 1.1 : 0.7) * (double)device->cpu.l2_bytes, 0) / FAR_RATE;
 }
 
 /* The weights of an average layer, as a share of those of the widest. */
