@@ -219,6 +219,7 @@ static void expect_weights(worker *k, box_block panel) {
 /* The target is met after a panel's last chunk, or if it holds the sums, during the next panel's first. */
 static void expect_target(worker *k, const stage *now, const stage *next, i64 panel) {
     const layout *l = k->layout;
+    if (l->sums_in_place && l->panel <= LINE_FLOATS) return; /* lone lines cost more to ask for than to wait for */
     if (l->sums_in_place && ++panel * l->panel >= now->tile.size[CHANNEL]) now = next, panel = 0;
     if (!now || !(l->sums_in_place ? now->first : now->last)) return;
     box_block block = panel_of(l, &now->tile, panel);
