@@ -71,7 +71,7 @@ typedef struct {
 
 /* The terms of one piece. Those of W x are the large product's, for the same bits. */
 static i64 piece_terms(const context *c, int stage) {
-    return stage == RNN_CPU_INPUT ? even_block(c->input->width, MATMUL_STRETCH, LANES) : MOST_TERMS;
+    return stage == RNN_CPU_INPUT ? even_block(c->layout->stage[stage].depth, MATMUL_STRETCH, LANES) : MOST_TERMS;
 }
 
 /* A piece of a group's packed weights: its panel number `index` in the shift's order, from term k on. */
@@ -141,7 +141,7 @@ static void expect_input(const context *c, const shift *s, lookahead *ahead) {
 /* `next` is the group whose weights follow, which may have no units. */
 static void multiply_packed(const context *c, const shift *s, int stage, group g, group next) {
     rnn_cpu_stage shape = c->layout->stage[stage];
-    int next_stage = c->input && stage != RNN_CPU_INPUT ? RNN_CPU_INPUT : s->stage;
+    int next_stage = c->layout->split.fused && stage == s->stage ? RNN_CPU_INPUT : s->stage;
     i64 terms = piece_terms(c, stage), panels = ceil_div(shape.gates * g.units, c->panel),
         left = panels * ceil_div(shape.depth, terms);
     bool looks_ahead = s->roster.multiplied > MATMUL_FEW_ROWS; /* with fewer there is no time to spare */
