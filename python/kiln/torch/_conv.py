@@ -148,13 +148,12 @@ def convolve(x: Tensor, w: Tensor, bias: Tensor | None, axes: int, transposed: b
     if x.dim() == axes + 1:
         return convolve(x.unsqueeze(0), w, bias, axes, transposed, *arguments).squeeze(0)
     x, w, bias = autocast(x, w, bias)
-    y: Tensor
-    if not is_plain((x, w, bias)):  # sizes may be symbolic
-        y = _PASS(_forward_pass(geometry_of, form(x), form(w), axes, transposed, *arguments), x, w, bias)
-        return y
     if list in map(type, arguments):
         arguments = tuple(tuple(s) if isinstance(s, list) else s for s in arguments)
-    y = _PASS.run_plain(_known_forward_pass(form(x), form(w), axes, transposed, *arguments), x, w, bias)
+    if is_plain((x, w, bias)):
+        y: Tensor = _PASS.run_plain(_known_forward_pass(form(x), form(w), axes, transposed, *arguments), x, w, bias)
+    else:  # sizes may be symbolic
+        y = _PASS(_forward_pass(geometry_of, form(x), form(w), axes, transposed, *arguments), x, w, bias)
     return y
 
 
