@@ -184,6 +184,7 @@ miopenStatus_t miopenRNNBackwardWeightsSeqTensor(miopenHandle_t handle, miopenRN
                                                  const void *reserveSpace, size_t reserveSpaceNumBytes) {
     (void)hx, (void)y;
     UNREAD(tensor, hDesc);
+    UNREAD(seq_tensor, yDesc);
     kiln_rnn_args args = {0,      workSpace, workSpaceNumBytes, (void *)reserveSpace, reserveSpaceNumBytes,
                           .x = x, .dw = dw};
     return run_sequences(handle, rnnDesc, xDesc, yDesc,
