@@ -216,6 +216,14 @@ void FN(box_blend)(float *buffer, i64 count, void *tensor, const box *b, float a
     FN(box_store)(buffer, tensor, b);
 }
 
+/* Asks for a line of each page at once. The processor then looks several pages up side by side, where the lookahead
+ * would hold up a product for each in turn. */
+static void find_pages(const char *first, i64 run, box_axis rows) {
+    enum { PAGE_BYTES = 4096 };
+    for (i64 row = 0, step = max_of(PAGE_BYTES / max_of(rows.tensor, 1), 1); row < rows.size; row += step)
+        for (i64 at = 0; at < run; at += PAGE_BYTES) __builtin_prefetch(first + row * rows.tensor + at, 0, 2);
+}
+
 static void expect(lookahead *l, const void *tensor, const box *b) {
     box in_bytes = *b;
     i64 run = type_bytes(b->type), offset = b->offset * run, index[BOX_AXES] = {0};
@@ -230,6 +238,7 @@ static void expect(lookahead *l, const void *tensor, const box *b) {
     box_axis rows = inner < rank ? axes[inner++] : (box_axis){1};
     while (rank >= 0 && l->count < LOOKAHEAD_PLANES) {
         lookahead_add(l, (const char *)tensor + offset, run, rows.size, rows.tensor);
+        find_pages((const char *)tensor + offset, run, rows);
         int i = inner;
         for (; i < rank && ++index[i] == axes[i].size; i++) index[i] = 0, offset -= (axes[i].size - 1) * axes[i].tensor;
         if (i == rank) return;
