@@ -86,7 +86,7 @@ set_tests_properties(test_conv_gpu test_conv_hopper test_conv_narrow PROPERTIES 
 
 add_executable(targets targets.c)
 target_link_libraries(targets PRIVATE test_support)
-foreach(target sm:75 sm:80 sm:89 sm:90 sm:120 gfx:90a gfx:942 gfx:1030 gfx:1100 gfx:1201)
+foreach(target sm:75 sm:80 sm:89 sm:90 sm:120 gfx:90a gfx:942 gfx:1030 gfx:1100 gfx:1201 sim:32 sim:64)
     add_test(NAME target_${target} COMMAND targets ${target})
     set_tests_properties(target_${target} PROPERTIES LABELS kernels SKIP_RETURN_CODE 77
                          ENVIRONMENT "KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;OMP_NUM_THREADS=1")

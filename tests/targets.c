@@ -1,9 +1,12 @@
 /* Holds kernels to a GPU that is not here: they compile, spill nothing, fit its shared memory and use its matrix unit.
+ * On a simulated one they are held to the reference instead.
  *
  *     targets TARGET                                    every solver once, and the fit of many more
  *     targets TARGET FAMILY|all PROBLEMS [SEED [MOST]]  the MOST best candidates of random problems (default: 1)
  *     targets TARGET layers PATTERN TYPE [MOST]         likewise for those layers of support/sizes.c */
 #include "core/number.h"
+#include "core/verify.h"
+#include "support/devices.h"
 #include "support/inspector.h"
 #include "support/sizes.h"
 
@@ -33,8 +36,11 @@ static const target targets[] = {
     {"gfx:1030"},
     {"gfx:1100", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16", "v_wmma_i32_16x16x16_iu8"},
     {"gfx:1201", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16", "v_wmma_i32_16x16x16_iu8"},
+    {"sim:32"},
+    {"sim:64"},
 };
 
+static bool simulated;
 static int passed, failed;
 
 static void note(const char *what, const problem *p, kiln_status status) {
@@ -48,8 +54,16 @@ static void note(const char *what, const problem *p, kiln_status status) {
     fflush(stdout);
 }
 
+static kiln_status verify(const problem *p, const candidate *c) {
+    kiln_plan *plan;
+    TRY(plan_build(p, c, &plan));
+    kiln_status status = kiln_verify(plan, 1, NULL);
+    kiln_plan_destroy(plan);
+    return status;
+}
+
 /* Launches touch no memory, so one trial with no workspace serves them all. */
-static void check(const problem *p, const candidate *candidates, int count, const char *instruction) {
+static void inspect(const problem *p, const candidate *candidates, int count, const char *instruction) {
     trial t;
     kiln_status status = trial_open(&t, p, NULL, 0, 0, false);
     if (status) note("making up data", p, status);
@@ -63,7 +77,9 @@ static void check_best(problem *p, const char *choice, int most, const char *ins
     candidate_list list = {0};
     kiln_status status = problem_is_empty(p) ? KILN_OK : candidates_propose(p, choice, &list);
     if (status) note("planning", p, status);
-    if (!status && list.count) check(p, list.items, (int)min_of(list.count, most), instruction);
+    int count = status ? 0 : (int)min_of(list.count, most);
+    for (int i = 0; simulated && i < count; i++) note(list.items[i].choice.text, p, verify(p, &list.items[i]));
+    if (!simulated && count) inspect(p, list.items, count, instruction);
     free(list.items);
     free(p);
 }
@@ -115,6 +131,12 @@ static void check_matrix_instructions(kiln_device *device, const target *t) {
     check_pass(device, "attention causal", KILN_BF16, 0, t->bf16);
     check_pass(device, "attention full", KILN_F16, 1, t->f16);
     check_pass(device, "lstm large", KILN_F32, 0, t->f32);
+    if (device->gpu.capability != 90) return;
+    /* The squad that only feeds this kernel gives up all but 24 registers, so that those that multiply spill nothing.
+     */
+    inspector_allowed_scratch = 16;
+    check_pass(device, "attention full", KILN_F8_E4M3, 0, "QGMMA.64x");
+    inspector_allowed_scratch = 0;
 }
 
 /* A kernel's key starts with its file. */
@@ -149,14 +171,15 @@ static bool check_new_files(kiln_device *device, kiln_device *dry, const solver 
     return offered;
 }
 
-/* Compiling takes long, so only one target of each kind gets the files that a solver does not always need. */
+/* NVRTC takes long, so of its targets only Hopper gets the files that a solver does not always need. */
 static void check_every_solver(kiln_device *device, const target *t) {
-    bool every_file = strstr("sm:90 gfx:942 gfx:1100", t->name);
+    bool every_file = !device->gpu.capability || device->gpu.capability == 90;
     kiln_device *dry;
     kiln_status status = inspector_open(t->name, false, &dry);
     note("opening", NULL, status);
     if (status) return;
-    u64 seed = 1000 * (u64)(t - targets); /* each target gets other problems */
+    /* Each target gets other problems. A simulated one starts with those of its sweeps, and so shares their kernels. */
+    u64 seed = 1000 * (u64)(simulated ? device->gpu.wave == 64 : t - targets);
     for (const solver *const *s = solvers; *s; s++) {
         int taken = 0, allowed = every_file ? INT_MAX : 1;
         for (int draw = 0; (*s)->kind == DEVICE_GPU && draw < MOST_DRAWS && taken < (every_file ? 40 : 10); draw++)
@@ -164,7 +187,7 @@ static void check_every_solver(kiln_device *device, const target *t) {
         if ((*s)->kind == DEVICE_GPU && !taken && device->gpu.capability == 90) /* it has all that any solver needs */
             note((*s)->name, NULL, failure(KILN_UNSUPPORTED, "it took no problem"));
     }
-    check_layers(dry, "*", KILN_F16, INT_MAX);
+    if (!simulated) check_layers(dry, "*", KILN_F16, INT_MAX);
     kiln_device_close(dry);
 }
 
@@ -185,11 +208,13 @@ int main(int argc, char **argv) {
     if (argc == 2 ? t == targets + COUNT(targets) : argc < 4 + layers)
         return fputs("usage: see the top of tests/targets.c\n", stderr), 2;
     kiln_device *device;
-    kiln_status status = inspector_open(argv[1], true, &device);
+    simulated = !strncmp(argv[1], "sim:", 4);
+    kiln_status status = simulated ? test_device_open(argv[1], &device) : inspector_open(argv[1], true, &device);
     if (status) return puts(kiln_last_error()), status == KILN_NO_DEVICE ? SKIPPED : 1;
 
     int most = number_at(argc, argv, 5, 1);
-    if (argc == 2) check_matrix_instructions(device, t), check_every_solver(device, t);
+    if (argc == 2 && !simulated) check_matrix_instructions(device, t);
+    if (argc == 2) check_every_solver(device, t);
     else if (layers) check_layers(device, argv[3], type_named(argv[4]), most);
     else check_samples(device, argv[2], (u64)number_at(argc, argv, 3, 0), (u64)number_at(argc, argv, 4, 0), most);
     kiln_device_close(device);

@@ -1,5 +1,6 @@
 #include "support/inspector.h"
 
+#include "support/devices.h"
 #include "support/hollow.h"
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@ typedef struct {
     long scratch_bytes, static_shared_bytes, registers, args_bytes;
 } facts;
 
+int inspector_allowed_scratch;
 static const char *wanted_instruction;
 static bool instruction_seen;
 
@@ -88,10 +90,15 @@ static kiln_status launch(const kernel *k, launch_shape shape, const void *args,
         return failure(KILN_DEVICE_FAILED, "%s wants blocks to run together as they cannot", k->entry);
     if (f->args_bytes > MOST_ARGS_BYTES)
         return failure(KILN_DEVICE_FAILED, "%s has %ld bytes of arguments", k->entry, f->args_bytes);
-    if (f->scratch_bytes)
+    if (f->scratch_bytes < 0 || f->scratch_bytes > inspector_allowed_scratch)
         return failure(KILN_DEVICE_FAILED, "%s keeps %ld bytes in scratch memory, beside %ld registers", k->entry,
                        f->scratch_bytes, f->registers);
     return wanted_instruction && !instruction_seen && k->module ? look_for_instruction(k) : KILN_OK;
+}
+
+static kiln_status load_nothing(kiln_device *device, const text *binary, kernel *k) {
+    (void)device, (void)binary, (void)k;
+    return KILN_OK;
 }
 
 /* Memory that is never touched costs nothing, so problems may be of any size. */
@@ -103,9 +110,9 @@ static kiln_status copy_nothing(kiln_device *device, void *to, const void *from,
 kiln_status inspector_open(const char *name, bool compiles, kiln_device **device) {
     static backend backends[2];
     backend *inspector = &backends[compiles];
-    TRY(kiln_device_open(name, device));
+    TRY(test_device_open(name, device));
     if (compiles) *inspector = *(*device)->backend, inspector->load = load, (*device)->backend = inspector;
-    else hollow_out(*device, inspector);
+    else hollow_out(*device, inspector), inspector->load = load_nothing;
     inspector->launch = launch, inspector->copy = copy_nothing, inspector->unload = unload;
     return KILN_OK;
 }
