@@ -97,7 +97,7 @@ lint: test-tools
 	$(CONFIGURE) -B $(BUILD) -DKILN_TESTS=ON $(WITH_PYTHON)
 	$(PYTHON) tools/tidy.py $(BUILD)
 
-# Tests labelled "kernels" only compile or simulate GPU code, which the sanitizers do not see. Some others ask for
+# Tests labelled "kernels" only plan, compile or simulate GPU code, which the sanitizers do not see. Some others ask for
 # more memory than there is.
 sanitize: test-tools
 	$(CONFIGURE) -B $(BUILD)/sanitize -DKILN_TESTS=ON -DKILN_SANITIZE=address,undefined

@@ -81,7 +81,7 @@ foreach(model gfx11 gfx12 fma32 fma64)
     add_sweep(attention_${model} kernels OMP_NUM_THREADS=1 sim:${model} attention 3 ${seed} 1)
     add_sweep(rnn_${model} kernels OMP_NUM_THREADS=1 sim:${model} rnn 2 ${seed} 1)
 endforeach()
-set_tests_properties(test_attention_gpu test_attention_hopper test_rnn_gpu PROPERTIES LABELS kernels)
+set_tests_properties(test_attention_gpu test_attention_hopper test_rnn_gpu test_sizes PROPERTIES LABELS kernels)
 set_tests_properties(test_conv_gpu test_conv_hopper test_conv_narrow PROPERTIES LABELS kernels)
 
 add_executable(targets targets.c)

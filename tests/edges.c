@@ -68,16 +68,19 @@ static kiln_status plan_each_solver(job *j) {
     return status;
 }
 
-static int report(const job *j, const kiln_plan *plan, const kiln_report *r, const char *trouble) {
-    flockfile(stdout);
-    printf("%s %s N=%" PRId64 " %s: ", *trouble ? "FAILED" : "ok", j->line->name, j->n, kiln_plan_describe(plan));
-    if (*trouble) printf("%s\n", trouble);
-    else
-        printf("%.3f ms, %.2f TFLOP/s, %.0f GB/s, workspace %zu, %zu results, error %.1e\n", r->seconds * 1e3,
-               j->problem->flops / r->seconds / 1e12, problem_bytes(j->problem) / r->seconds / 1e9,
-               kiln_plan_workspace(plan), (size_t)r->size, r->error);
-    funlockfile(stdout);
-    return *trouble != 0;
+/* With kiln's last sentence. Gives 1, for counting. */
+static int report_failure(const job *j, const kiln_plan *plan) {
+    printf("FAILED %s N=%" PRId64 " %s: %s\n", j->line->name, j->n, kiln_plan_describe(plan), kiln_last_error());
+    return 1;
+}
+
+static int check_plan(const job *j, huge_trial *t, const kiln_plan *plan) {
+    kiln_report r = {0};
+    if (huge_check(t, plan, &r)) return report_failure(j, plan);
+    printf("ok %s N=%" PRId64 " %s: %.3f ms, %.2f TFLOP/s, %.0f GB/s, workspace %zu, %zu results, error %.1e\n",
+           j->line->name, j->n, kiln_plan_describe(plan), r.seconds * 1e3, j->problem->flops / r.seconds / 1e12,
+           problem_bytes(j->problem) / r.seconds / 1e9, kiln_plan_workspace(plan), (size_t)t->verifier.count, r.error);
+    return 0;
 }
 
 /* Gives the number of failures. Threads compute references side by side, and take turns with the device's memory. */
@@ -87,13 +90,10 @@ static int check_plans(const job *j) {
     bytes += huge_bytes(j->problem);
     if (bytes > most_bytes) return printf("skipped %s, which needs %.1f GB\n", j->line->name, bytes / 1e9), 0;
     huge_trial t;
-    int failures = huge_open(&t, j->problem) ? report(j, NULL, NULL, kiln_last_error()) : 0;
+    int failures = huge_open(&t, j->problem) ? report_failure(j, NULL) : 0;
 #pragma omp critical(device_memory)
     {
-        for (int i = 0, count = failures ? 0 : j->count; i < count; i++) {
-            kiln_report r = {.size = t.verifier.count};
-            failures += report(j, j->plans[i], &r, huge_check(&t, j->plans[i], &r) ? kiln_last_error() : "");
-        }
+        for (int i = 0, count = failures ? 0 : j->count; i < count; i++) failures += check_plan(j, &t, j->plans[i]);
         huge_close(&t);
     }
     return failures;
@@ -101,8 +101,7 @@ static int check_plans(const job *j) {
 
 static int check_line(const problem_line *line, const char *size) {
     job j = {line};
-    int failures =
-        describe(&j, size) || plan_each_solver(&j) ? report(&j, NULL, NULL, kiln_last_error()) : check_plans(&j);
+    int failures = describe(&j, size) || plan_each_solver(&j) ? report_failure(&j, NULL) : check_plans(&j);
     plans_destroy(j.plans, j.count);
     free(j.problem);
     return failures;

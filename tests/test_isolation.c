@@ -70,7 +70,7 @@ static void repeat(const kiln_plan *plan) {
         for (int s = 0; s < STREAMS; s++) start(&trials[s], plan, streams[s]);
         for (int s = 0; s < STREAMS; s++) {
             fetch_outputs(&trials[s], streams[s], &later);
-            if (memcmp(first.chars, later.chars, first.length) != 0)
+            if (!first.chars || !later.chars || memcmp(first.chars, later.chars, first.length) != 0)
                 fail_msg("%s has other bits on run %d", kiln_plan_describe(plan), run + s);
         }
     }

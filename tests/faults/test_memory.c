@@ -47,7 +47,7 @@ static void starve(kiln_device *(*open)(void), work attempt, const description *
 static kiln_status plan_and_check(kiln_device *device, const description *d) {
     kiln_plan *plan;
     TRY(kiln_plan_create(device, d, NULL, &plan));
-    kiln_status status = device->kind == DEVICE_CPU ? kiln_verify(plan, 0, NULL) : KILN_OK;
+    kiln_status status = plan->problem->device->kind == DEVICE_CPU ? kiln_verify(plan, 0, NULL) : KILN_OK;
     kiln_plan_destroy(plan);
     return status;
 }

@@ -39,4 +39,4 @@ target_include_directories(miopen_script PRIVATE .. ${PROJECT_SOURCE_DIR}/includ
                            $<TARGET_PROPERTY:MIOpen,INTERFACE_INCLUDE_DIRECTORIES>
                            $<TARGET_PROPERTY:amdhip64,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_options(miopen_script PRIVATE -O0 -fno-sanitize=all)
-set_target_properties(miopen_script PROPERTIES CXX_STANDARD 17)
+set_target_properties(miopen_script PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)

@@ -99,6 +99,7 @@ static void try_on(kiln_device *device, const description *d, kiln_plan_options 
     kiln_status status = kiln_find(device, d, &options, choices, COUNT(choices), &count);
     expect(!status || ((status == KILN_BAD_ARGUMENT || status == KILN_UNSUPPORTED) && *kiln_last_error()));
     if (status) return;
+    expect(count > 0);
     for (size_t i = 0; i < count; i++) expect(choices[i].seconds >= 0 && choices[i].workspace_bytes < (u64)1 << 62);
     options.choice = choices[pick % count].text;
     kiln_plan *plan;
@@ -117,7 +118,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         gpu = hollow_gpu_open();
     }
     fuzz_input in = {data, data + size};
-    int count = 0;
+    int count = 1;
     while (families[count]) count++;
     const family *f = families[take_byte(&in) % count];
     rng r = {take_byte(&in)};

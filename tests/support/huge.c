@@ -209,7 +209,8 @@ kiln_status huge_check(huge_trial *t, const kiln_plan *plan, kiln_report *report
     call c = t->verifier.trial.call;
     for (int i = 0; i < p->operand_count; i++) {
         huge_buffer *b = &t->buffers[i];
-        if (b->host && !b->device) TRY(place(t, &p->operands[i], b));
+        if (!b->host) continue;
+        if (!b->device) TRY(place(t, &p->operands[i], b));
         if (b->device != b->host) TRY(restore(p, &p->operands[i].tensor, b));
         c.data[i] = b->device;
     }

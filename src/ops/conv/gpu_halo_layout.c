@@ -17,7 +17,7 @@ static void set_banded_window(halo_problem *h) {
     const window_axis *a = &h->window.axis[2];
     i64 end = last_met(a, 8 * a->phases) + 1, steps = ceil_div(end - floor_quotient(first_met(a), 2) * 2, 16);
     i64 run = max_of(h->window.in.column_run, 2);
-    while (end - floor_quotient(first_met(a), run) * run > 16 * steps) run /= 2;
+    while (run > 2 && end - floor_quotient(first_met(a), run) * run > 16 * steps) run /= 2;
     h->column_origin = (int)(floor_quotient(first_met(a), run) * run);
     h->packs = 2 * (int)steps, h->pack_step = 1;
     h->window.in.column_run = (int)min_of(h->window.in.column_run, run);
