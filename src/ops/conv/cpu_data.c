@@ -58,7 +58,8 @@ static double estimate(layout *l) {
     double depth = c.taps * (double)g->source.size[CHANNEL] / c.channel_chunks / phases;
     /* Weights that a task does not copy still have to come into its level-1 cache. */
     double floats = (double)(l->chunk[OUTER] * l->chunk_taps * l->width);
-    double supply = own_weight_panels(l) ? 0.4 * c.weights : 0.1 * floats;
+    double copying = weights_are_far(l) && g->problem->base.device->cpu.slow_last_cache ? 0.52 : 0.4;
+    double supply = own_weight_panels(l) ? copying * c.weights : 0.1 * floats;
     if (l->t.supply == WEIGHTS_IN_PLACE && l->weight_stride[OUTER] > l->chunk_taps)
         supply = floats; /* a line for each term */
     /* Across pixels the vectors of successive terms are far apart, which the level-1 cache cannot foresee. */

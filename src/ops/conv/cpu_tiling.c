@@ -331,6 +331,6 @@ double threaded_seconds(const conv_problem *p, double cycles, i64 tasks) {
     double start_threads = 1e-6 * (1 + (double)p->base.threads / 4);
     bool shared = min_of(tasks, p->base.threads) > 1;
     /* Cores seldom keep pace, and the slowest is still at its last task when the others are done. */
-    double turns = turns_of(p, (double)tasks) + shared * (0.04 + 0.01 * (double)min_of(p->base.threads, 16));
+    double turns = turns_of(p, (double)tasks) + shared * 0.055 * (double)(min_of(p->base.threads, 16) - 1);
     return seconds_of(cycles * turns / (double)tasks) + shared * start_threads;
 }

@@ -46,6 +46,7 @@ static i64 workspace_floats(const winograd *w) {
 typedef struct {
     double count, filters;        /* of panels, and in an average one */
     double source, weights, sums; /* the floats of its points */
+    double spilled;               /* the share of the source and the sums that leaves the cache */
     double cycles;                /* of its products, and of transforming the sums back */
 } panel_costs;
 
@@ -61,7 +62,8 @@ static panel_costs costs_of_panel(const winograd *w, const winograd_costs *c) {
     product one = {.rows = (i64)(c->tiles + 0.5), .columns = (i64)(panel.filters + 0.99)};
     double busy = w->g.product->cycles(&one, terms / runs) * c->tiles / (double)one.rows + 40;
     /* What does not stay in the cache from one panel, or one chunk, to the next. */
-    double lost = spilled_share(p, panel.source + panel.sums + panel.weights / chunks) * (panel.source + panel.sums);
+    panel.spilled = spilled_share(p, panel.source + panel.sums + panel.weights / chunks);
+    double lost = panel.spilled * (panel.source + panel.sums);
     if (chunks > 1)
         lost += spilled_share(p, panel.sums + (panel.source + panel.weights) / chunks) * 0.8 *
                 (panel.weights + chunks * panel.sums);
@@ -94,12 +96,14 @@ static double task_seconds(const winograd *w, const winograd_costs *c, const pan
     double makings = w->s.making == MADE_BY_CHUNK    ? turns
                      : w->s.making == MADE_BY_THREAD ? 1 + (turns - 1) / places
                                                      : 0;
-    double cycles = sources * channels * c->source + makings * channels * filters * c->weights;
+    double making = channels * filters * c->weights * (p->base.device->cpu.slow_last_cache ? 1.5 : 1);
+    double cycles = sources * channels * c->source + makings * making;
 
     operand_parts source = {c->blocks, w->s.source_ahead ? panel->source : 0.5 * channels * c->pixels};
     operand_parts weights = {ranges, w->s.making == MADE_AHEAD ? panels * panel->weights
                                                                : 0.4 * channels * filters * (double)conv_taps(p)};
     double far = by_filters ? far_floats(p, weights, source) : far_floats(p, source, weights);
+    far += 1.7 * sources * panel->source * panel->spilled; /* in writing it */
     if (w->s.making == MADE_BY_THREAD)
         far += (turns + makings) * panels * panel->weights *
                spilled_share(p, panels * panel->weights + panel->source + panel->sums);
