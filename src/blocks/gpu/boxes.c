@@ -28,7 +28,7 @@ static double product_cycles(const boxes_load *load, const int stages[2], double
     double multiplying = load->slices * load->width * (0.92 + 0.25 * busy_share);
     double bytes = load->stage_bytes[BOX_A] + (load->strided ? 1.2 : 1) * load->stage_bytes[BOX_B] / load->reuses;
     double fetching = bytes / (load->cut_lines ? 33 : 54);
-    double issuing = 330 + 60.0 * load->a_boxes + 280.0 / load->reuses;
+    double issuing = 310 + 20.0 * load->a_boxes + 80.0 / load->reuses;
     double ahead = (double)min_of(stages[BOX_A] - 1, (i64)(stages[BOX_B] - 1) * load->reuses);
     return sqrt(
         sqrt(fourth_power(multiplying) + fourth_power(fetching) + fourth_power(issuing) + fourth_power(1760 / ahead)));

@@ -11,42 +11,58 @@
 #define FEEDER_REGISTERS 56
 #define WORKER_REGISTERS 224
 
-/* ---- Feeding ---- */
+/* ---- Feeding. A small tile's pace is this wave's, so it keeps to registers: each lane follows one coordinate. ---- */
 
-DEVICE void fill_stage(const box_operand &o, const tensor_map &map, int side, box_corner corner, turn t) {
-    u64 *gate = &the_books().filled[side][t.stage];
-    char *to = shared_memory() + o.ring_at + t.stage * o.stage_bytes;
-    await_emptied(side, t);
+struct ring_writer {
+    turn at;
+    int first_byte, stages, stage_bytes, copies, copy_bytes;
+    box_corner per_copy;
+};
+
+DEVICE void fill_stage(ring_writer &r, const tensor_map &map, int side, int coordinate) {
+    box_corner corner;
+    UNROLL
+    for (int c = 0; c < BOX_RANK; c++) corner.at[c] = wave_read(coordinate, c);
+    u64 *gate = &the_books().filled[side][r.at.stage];
+    char *to = shared_memory() + r.first_byte + r.at.stage * r.stage_bytes;
+    await_emptied(side, r.at);
+    next_turn(r.at, r.stages);
     if (!is_elected()) return;
-    mailbox_expect(gate, o.copies * o.copy_bytes);
+    mailbox_expect(gate, r.copies * r.copy_bytes);
     copy_box(to, map, corner.at, gate);
     NO_UNROLL
-    for (int i = 1; i < o.copies; i++) {
-        move_corner(corner, o.per_copy, 1);
-        copy_box(to + i * o.copy_bytes, map, corner.at, gate);
+    for (int i = 1; i < r.copies; i++) {
+        move_corner(corner, r.per_copy, 1);
+        copy_box(to += r.copy_bytes, map, corner.at, gate);
     }
 }
 
 DEVICE void feed(const box_operand &o, const tensor_map &map, int side) {
-    for (turn jobs = {}, t = {};;) {
+    ring_writer ring = {{}, o.ring_at, o.stages, o.stage_bytes, o.copies, o.copy_bytes, o.per_copy};
+    int mine = MIN(lane_id(), BOX_RANK - 1), per_step[BOX_LOOPS];
+    UNROLL
+    for (int l = 0; l < BOX_LOOPS; l++) per_step[l] = o.per_step[l].at[mine];
+    for (turn jobs = {};;) {
+        await_filled(JOB_RING, jobs);
+        int origin = the_books().jobs[jobs.stage].corner[side].at[mine];
         box_job job = take_job(jobs);
         int reuses = side == BOX_A ? job.reuses : 1;
         if (job.steps < 0) return;
         follow_last_launch();
         NO_UNROLL
         for (; job.steps; job.steps--) {
-            box_corner corner = side == BOX_A ? job.corner[BOX_A] : job.corner[BOX_B];
+            int coordinate = origin;
             bool carry = true;
             UNROLL
             for (int l = 0; l < BOX_LOOPS; l++) {
-                move_corner(corner, o.per_step[l], job.first[l]);
+                coordinate += job.first[l] * per_step[l];
                 job.first[l] += carry;
                 carry = job.first[l] == job.count[l];
                 if (carry) job.first[l] = 0;
             }
             NO_UNROLL
-            for (int i = 0; i < reuses; i++, move_corner(corner, o.per_step[BOX_AXES - 1], 1), next_turn(t, o.stages))
-                fill_stage(o, map, side, corner, t);
+            for (int i = 0; i < reuses; i++, coordinate += per_step[BOX_AXES - 1])
+                fill_stage(ring, map, side, coordinate);
         }
     }
 }
