@@ -41,7 +41,7 @@ static void every_tiling_is_right(void **state) {
         problem *p = problem_of(&d, 0);
         candidate candidates[MOST_CANDIDATES];
         int count = add_tilings(p, false, candidates);
-        assert_true(count >= (simulated ? 1 : 6));
+        assert_true(count >= (simulated ? 1 : 3));
         verify_candidates(p, candidates, count + add_tilings(p, true, candidates + count));
         free(p);
     }

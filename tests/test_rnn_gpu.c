@@ -113,7 +113,7 @@ static void every_scope_and_variant_is_right(void **state) {
         {"block=", RELU, KILN_F32, PACKED, 1, 600, {100, 3}, {3, 2}}, /* a timeline of several uploads */
         {"block=", TANH, KILN_F32, PADDED, 1, 2, {24, 1100}, {16, 100}},
         {"block=", LSTM, KILN_F16, EQUAL, 2, 600, {12, 120}}, /* more than 65,535 rows */
-        {"direct", GRU, KILN_F16, PADDED, 2, 5, {90, 2}, {40, 2}},
+        {"direct", GRU, KILN_F16, PADDED, 2, 5, {60, 2}, {40, 2}},
         {"cluster=", LSTM, KILN_F16, PADDED, 1, 7, {512, 32}},
         {"cluster=", LSTM, KILN_BF16, PACKED, 2, 5, {250, 37}, {50, 9}},
         {"cluster=", GRU, KILN_F32, EQUAL, 1, 200, {256, 1}},

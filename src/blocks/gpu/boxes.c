@@ -25,32 +25,32 @@ static double fourth_power(double x) { return x * x * x * x; }
 
 /* The matrix unit slows down to keep within its power, and less so if some units are idle. */
 static double product_cycles(const boxes_load *load, const int stages[2], double busy_share) {
-    double multiplying = load->slices * load->width * (0.92 + 0.25 * busy_share);
-    double bytes = load->stage_bytes[BOX_A] + (load->strided ? 1.2 : 1) * load->stage_bytes[BOX_B] / load->reuses;
-    double fetching = bytes / (load->cut_lines ? 33 : 54);
-    double issuing = 310 + 20.0 * load->a_boxes + 80.0 / load->reuses;
+    double multiplying = load->slices * load->width * (1 + 0.18 * busy_share);
+    double bytes = load->stage_bytes[BOX_A] + (double)load->stage_bytes[BOX_B] / load->reuses;
+    double fetching = bytes / (load->cut_lines ? 31 : 54);
+    double issuing = 280 + 20.0 * load->a_boxes + 130.0 / load->reuses;
     double ahead = (double)min_of(stages[BOX_A] - 1, (i64)(stages[BOX_B] - 1) * load->reuses);
     return sqrt(
-        sqrt(fourth_power(multiplying) + fourth_power(fetching) + fourth_power(issuing) + fourth_power(1760 / ahead)));
+        sqrt(fourth_power(multiplying) + fourth_power(fetching) + fourth_power(issuing) + fourth_power(2000 / ahead)));
 }
 
 static double store_cycles(const boxes_load *load, double rounds) {
     double bytes = (double)(round_up(load->width, BOX_LINE) * load->sum_bytes);
-    return bytes * (5.4 + 35.0 / load->run_bytes) * (load->boxed ? 0.37 + 0.8 / rounds : 1);
+    return bytes * (3.8 + 41.0 / load->run_bytes) * (load->boxed ? 0.5 + 0.6 / rounds : 1);
 }
 
 /* Parts of sectors are merged for nothing while they stay in the level-2 cache. */
 static double moved_bytes(const boxes_load *load) {
     double stored = (double)load->jobs * 2 * BOX_LINE * load->width * load->sum_bytes;
-    return 0.96 * load->bytes + (load->bytes > CACHE_BYTES ? 0.35 * (load->waste - 1) * stored : 0);
+    return 0.92 * load->bytes + (load->bytes > CACHE_BYTES ? 0.35 * (load->waste - 1) * stored : 0);
 }
 
 double boxes_seconds(const boxes_load *load, const kiln_device *device) {
     int stages[2];
     if (!size_rings(load, device, stages)) return INFINITY;
     double rounds = (double)ceil_div(load->jobs, device->units), share = (double)load->jobs / rounds / device->units;
-    double job = 180 + load->steps * load->reuses * product_cycles(load, stages, share) + store_cycles(load, rounds);
-    double busy = (2100 + 1600 * share + rounds * job) / unit_cycles_per_second(device);
+    double job = 420 + load->steps * load->reuses * product_cycles(load, stages, share) + store_cycles(load, rounds);
+    double busy = (2800 + 3000 * share + rounds * job) / unit_cycles_per_second(device);
     return hypot(busy, moved_bytes(load) / device->gpu.memory_rate);
 }
 

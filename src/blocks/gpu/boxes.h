@@ -17,7 +17,6 @@ typedef struct {
     int stage_bytes[2], a_boxes; /* of a stage */
     int overrun;                 /* bytes that are read past a stage of b, to no purpose */
     bool cut_lines;              /* some lines cross the tensor's edge, which slows the copy engine */
-    bool strided;                /* as does skipping lines of b */
     bool boxed;                  /* the copy engine stores the tiles */
     int sum_bytes;               /* of one stored sum */
     int run_bytes;               /* as in boxes_args */

@@ -118,7 +118,7 @@ static double store_cycles(const gemm *g, const gemm_tiling *t) {
 }
 
 static double tiling_seconds(const gemm *g, const kiln_device *device, const gemm_tiling *t, double bytes) {
-    enum { START_CYCLES = 4000, FETCH_CYCLES = 2500 };
+    enum { START_CYCLES = 2000, FETCH_CYCLES = 2500 };
     gemm_tile tile = t->tile;
     i64 blocks = ceil_div(gemm_size(g, GEMM_M), tile.m) * ceil_div(gemm_size(g, GEMM_N), tile.n) *
                  gemm_size(g, GEMM_G) * t->splits;
@@ -130,7 +130,7 @@ static double tiling_seconds(const gemm *g, const kiln_device *device, const gem
     /* Hopper's blocks start once, and fetch ahead into the next job. One without its partner cannot fill a unit. */
     double lone_steps = each < t->resident ? 0.5 * fmax(steps - 12, 0) : 0;
     if (tile.hopper)
-        cycles = 2100 + (each + 0.07 * (t->resident - 1)) * ((steps + lone_steps) * step + 0.85 * store + 100);
+        cycles = 1000 + (each + 0.07 * (t->resident - 1)) * ((steps + lone_steps) * step + 0.85 * store + 100);
     double busy = cycles / unit_cycles_per_second(device), moving = bytes / device->gpu.memory_rate;
     return LAUNCH_SECONDS + fmax(busy, moving) + 0.27 * fmin(busy, moving) +
            (t->partial ? gemm_finish_seconds(g, t->splits, device) : 0);

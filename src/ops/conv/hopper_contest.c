@@ -12,11 +12,11 @@ static bool enter(contest *c, const hopper_tiling *t, boxes_load *load) {
     if ((partial && !c->out[1].part) || !tiling_load(s, t, &c->out[partial], load)) return false;
     if (t->boxed && !load->boxed) return false;
     double partial_sums = partial ? (double)c->out[1].part * tiling_parts(t) : 0;
-    load->bytes = c->bytes + (s->p->output == CONV_W ? 9.5 : 14) * partial_sums;
+    load->bytes = c->bytes + (s->p->output == CONV_W ? 10 : 14) * partial_sums;
     double inside = 1, rounds = (double)ceil_div(load->jobs, device->units);
     for (int a = 0; a < BATCH; a++) inside *= share_inside(s, a, t->extent[a]);
     load->steps *= inside + (1 - inside) / rounds; /* the longest job sets the pace of a single round */
-    double seconds = boxes_seconds(load, device) + (partial ? 1.5 * LAUNCH_SECONDS : 0);
+    double seconds = boxes_seconds(load, device) + (partial ? 1.2 * LAUNCH_SECONDS : 0);
     contest_entry *best = c->best[partial];
     int at = MOST_KEPT;
     for (; at && seconds < best[at - 1].seconds; at--)

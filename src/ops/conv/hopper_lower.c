@@ -136,7 +136,6 @@ bool tiling_load(const scene *s, const hopper_tiling *t, const sum_strides *out,
     load->overrun = (is_weights(s) != s->pixels_inner ? spare / BOX_LINE * l.copy_lines : spare) * BOX_LINE_BYTES;
     weigh_stores(s, &l, out, load);
     load->cut_lines = !s->pixels_inner && s->depth % BOX_LINE && s->depth < 4 * (i64)BOX_LINE;
-    load->strided = s->slide[0].stride > 1;
     load->boxed = t->boxed && can_box(s, t, &l, out, load);
     return jobs < 1e9 && span < 2e9 && most_steps * (t->splits + 1) < 1e9 && load->stage_bytes[BOX_B] < 1 << 17 &&
            most_steps / t->splits * load->slices * 16 <= LONGEST_SUM;

@@ -87,7 +87,8 @@ bool scene_of(const conv_problem *p, int staging, scene *s) {
     static const int by_preference[] = {2, 0, 1};
     for (int i = 0; i < COUNT(by_preference); i++) {
         const sliding *slide = &s->slide[by_preference[i]];
-        if (slide->taps > 1 && (slide->stride == 1 || p->pass == PASS_BACKWARD_WEIGHTS)) s->tap_axis = by_preference[i];
+        bool widens = p->pass == PASS_BACKWARD_WEIGHTS && s->depth < BOX_WIDEST; /* a tile, even with no box shared */
+        if (slide->taps > 1 && (slide->stride == 1 || widens)) s->tap_axis = by_preference[i];
     }
     return fits && phases <= BOX_PHASES && inputs_are_readable(s);
 }
