@@ -66,7 +66,7 @@ static bool suits_hopper(const attention_problem *p, attention_tiling t) {
 }
 
 static bool complete_hopper(const attention_problem *p, attention_tiling *t) {
-    t->fp8 = fp8_products(p), t->key_waves = 1, t->take_turns = t->row_waves > 4 && t->fp8 != FP8_BOTH;
+    t->fp8 = fp8_products(p), t->key_waves = 1, t->take_turns = t->row_waves > 4;
     if (!suits_hopper(p, *t)) return false;
     t->stages_o = t->pass == PASS_DQ && p->value_size <= 128 && attention_tensor(p, ATTN_O)->type == p->type;
     static const u8 stages[][2] = {{4, 2}, {3, 2}, {2, 2}, {3, 1}, {2, 1}};

@@ -106,8 +106,10 @@ DEVICE void attend(const attention_args &args, frag_sum *o, softmax &state, cons
         if (state.exact) exact = true_sums(s, tops, state.gain);
         /* The assembler allows no branch among the products, so after the last tile it makes scores of anything. */
         turn next = next_turn(now, STAGES);
+        await_turn(squad);
         start_values(sums, s, tops, state.gain, now);
         start_scores(s, own_head_tile(own), squad, head_tile(next), HEAD_ELEMS);
+        pass_turn(squad);
         release(HEAD_RING, now);
         tile.row += COLS;
         clear = !wave_any(!is_clear(rows, tile));
