@@ -31,7 +31,7 @@ staging_cost staging_cost_of(const conv_problem *p, int staging) {
         if (!(staging >> i & 1)) continue;
         at += snprintf(cost.words + at, sizeof cost.words - (size_t)at, "%s%s", at ? "," : " stage=", names[index]);
         if (is_packed(p, index)) continue;
-        cost.seconds += (cost.workspace ? 0 : LAUNCH_SECONDS) +
+        cost.seconds += (cost.workspace ? 0 : 1.5 * LAUNCH_SECONDS) +
                         relayout_seconds(&p->base, tensor_of(p, index), groups_in(p, index));
         cost.workspace += staged_bytes(p, index);
     }
