@@ -270,10 +270,28 @@ static void offsets_may_pass_32_bits(void **state) {
             for (int axis = 0; axis < 4; axis++) assert_same_when_stretched(describe(layers[i], op), axis);
 }
 
+static void channels_past_31_bits_are_planned_without_winograd(void **state) {
+    (void)state;
+    for (int i = 0; i < 6; i++) {
+        i64 many = ((i64)1 << 31) + 64, channels = i % 2 ? many : 16, filters = i % 2 ? 16 : many;
+        kiln_conv conv = {.size = sizeof conv,
+                          .op = KILN_CONV_FORWARD + (u32)i / 2,
+                          .x = KILN_DENSE(KILN_F32, 1, channels, 64),
+                          .w = KILN_DENSE(KILN_F32, filters, channels, 3)};
+        assert_ok(kiln_conv_output(&conv, &conv.y));
+        kiln_choice choices[MOST_CHOICES];
+        size_t count;
+        assert_ok(kiln_find(devices[0], &conv, NULL, choices, MOST_CHOICES, &count));
+        for (size_t c = 0; c < count; c++) assert_null(strstr(choices[c].text, "winograd"));
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_blocking_meets_the_reference), cmocka_unit_test(long_sums_keep_their_bound),
-        cmocka_unit_test(each_form_of_tile_meets_the_reference), cmocka_unit_test(one_snapshot_serves_every_solver),
-        cmocka_unit_test(offsets_may_pass_32_bits)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_blocking_meets_the_reference),
+                                       cmocka_unit_test(long_sums_keep_their_bound),
+                                       cmocka_unit_test(each_form_of_tile_meets_the_reference),
+                                       cmocka_unit_test(one_snapshot_serves_every_solver),
+                                       cmocka_unit_test(offsets_may_pass_32_bits),
+                                       cmocka_unit_test(channels_past_31_bits_are_planned_without_winograd)};
     return cmocka_run_group_tests(tests, setup, teardown);
 }

@@ -191,6 +191,7 @@ static double multiplications(const winograd *w) {
 static bool is_suitable(const geometry *g) {
     const conv_problem *p = g->problem;
     if (p->type == KILN_I8 || !p->batch || !conv_x_pixels(p) || !conv_y_pixels(p)) return false;
+    if (max_of(p->channels, p->filters) > INT32_MAX / 2) return false; /* a scheme counts them in 32 bits */
     for (int i = DEPTH; i < PLACE_AXES; i++) {
         tap_rule r = g->rule[i];
         if (r.up * r.down > MOST_STRIDE || llabs(r.dilation) > MOST_DILATION || gcd_of(r.down, r.dilation) > 1)
