@@ -1,24 +1,11 @@
 /* What small random problems do not reach in the GPU's convolution, on a real GPU or else the simulated one. */
 #include "core/verify.h"
-#include "support/devices.h"
+#include "support/gpu.h"
 #include "support/testing.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-static kiln_device *device;
-
-static int open_gpu(void **state) {
-    (void)state;
-    return kiln_device_open("cuda", &device) && test_device_open("sim:32", &device);
-}
-
-static int close_gpu(void **state) {
-    (void)state;
-    kiln_device_close(device);
-    return 0;
-}
 
 static kiln_conv conv_of(u32 op, kiln_tensor x, kiln_tensor w, i64 groups, i64 pad) {
     kiln_conv conv = {.size = sizeof conv, .op = op, .x = x, .w = w, .groups = groups, .pad = {pad, pad}};

@@ -1,24 +1,11 @@
 /* The GPU's solvers for narrow groups and few outputs, on a real GPU or else the simulated one. */
 #include "core/number.h"
-#include "support/devices.h"
+#include "support/gpu.h"
 #include "support/testing.h"
 
 #include <kiln/verify.h>
 #include <math.h>
 #include <stdlib.h>
-
-static kiln_device *device;
-
-static int open_gpu(void **state) {
-    (void)state;
-    return kiln_device_open("cuda", &device) && test_device_open("sim:32", &device);
-}
-
-static int close_gpu(void **state) {
-    (void)state;
-    kiln_device_close(device);
-    return 0;
-}
 
 typedef struct {
     const char *choice; /* the words that its text starts with */

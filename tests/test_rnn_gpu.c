@@ -1,29 +1,14 @@
 /* What small random problems do not reach in the GPU's recurrent networks. It runs on a real GPU, or else on the
  * simulated one at smaller sizes. */
 #include "ops/rnn/gpu_teams.h"
-#include "support/devices.h"
+#include "support/gpu.h"
 #include "support/testing.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static kiln_device *device;
-
-static int open_gpu(void **state) {
-    (void)state;
-    return kiln_device_open("cuda", &device) && test_device_open("sim:32", &device);
-}
-
-static int close_gpu(void **state) {
-    (void)state;
-    kiln_device_close(device);
-    return 0;
-}
-
-static bool simulated(void) { return !device->gpu.capability; }
-
-static bool has_every_scope(void) { return simulated() || device->gpu.capability == 90; }
+static bool has_every_scope(void) { return simulated || device->gpu.capability == 90; }
 
 typedef struct {
     const char *words; /* in the choice */
@@ -37,10 +22,10 @@ typedef struct {
 } network;
 
 static kiln_rnn describe(const network *n, u32 op) {
-    i64 hidden = simulated() ? n->simulated.hidden : n->real.hidden,
-        batch = simulated() ? n->simulated.batch : n->real.batch;
+    i64 hidden = simulated ? n->simulated.hidden : n->real.hidden,
+        batch = simulated ? n->simulated.batch : n->real.batch;
     i64 width = n->projection ? n->projection : hidden, rows = n->steps * batch * 3 / 4;
-    i64 input = simulated() ? hidden : 8; /* skip input spares the simulator compiling the large products */
+    i64 input = simulated ? hidden : 8; /* skip input spares the simulator compiling the large products */
     bool packed = n->layout == KILN_RNN_PACKED;
     kiln_rnn rnn = {.size = sizeof rnn,
                     op,
@@ -48,7 +33,7 @@ static kiln_rnn describe(const network *n, u32 op) {
                     .layout = n->layout,
                     .directions = n->directions,
                     .bias = 1,
-                    .skip_input = simulated(),
+                    .skip_input = simulated,
                     .hidden = hidden,
                     .projection = n->projection,
                     .steps = n->steps,
@@ -129,10 +114,10 @@ static void every_scope_and_variant_is_right(void **state) {
     };
     enum { PASSES = 3, CHECKS = PASSES * COUNT(networks) };
     outcome outcomes[CHECKS] = {0};
-#pragma omp parallel for schedule(dynamic) if (!simulated()) /* compiling and the reference take nearly all the time   \
-                                                              */
+    /* Compiling and the reference take nearly all the time. */
+#pragma omp parallel for schedule(dynamic) if (!simulated)
     for (int i = 0; i < CHECKS; i++)
-        if (i % PASSES || !simulated()) check(&networks[i / PASSES], KILN_RNN_FORWARD + i % PASSES, &outcomes[i]);
+        if (i % PASSES || !simulated) check(&networks[i / PASSES], KILN_RNN_FORWARD + i % PASSES, &outcomes[i]);
     int reached = 0;
     for (int i = 0; i < CHECKS; i++) {
         if (*outcomes[i].trouble) fail_msg("case %d, pass %d: %s", i / PASSES, i % PASSES, outcomes[i].trouble);
@@ -155,7 +140,7 @@ static void long_bias_sums_are_right(void **state) {
  * Then a grid that would wait for ever must be refused, and another candidate taken. */
 static void a_smaller_gpu_gets_a_plan_that_ends(void **state) {
     (void)state;
-    if (simulated()) skip();
+    if (simulated) skip();
     const network lstm = {"", KILN_RNN_LSTM, KILN_F16, KILN_RNN_EQUAL, 1, 3, {1024, 256}};
     kiln_rnn rnn = describe(&lstm, KILN_RNN_FORWARD);
     const int units = device->units, claims[] = {units / 3, 8 * units};
@@ -240,7 +225,7 @@ static results run_lstm(const char *words, bool hard) {
 static void aliases_far_offsets_and_a_neighbours_nan_change_nothing(void **state) {
     (void)state;
     static const char *const choices[] = {"steps", "block=", "grid=", "cluster="};
-    for (int i = 0; i < (simulated() ? 2 : COUNT(choices)); i++) {
+    for (int i = 0; i < (simulated ? 2 : COUNT(choices)); i++) {
         results plain = run_lstm(choices[i], false), hard = run_lstm(choices[i], true);
         for (int j = 0; j < ONE_Y; j++) assert_true(fabsf(f16_to_f32(plain.y[j]) - f16_to_f32(hard.y[j])) < 1e-3);
         for (int j = 0; j < STATE; j++) {

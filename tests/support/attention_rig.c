@@ -1,26 +1,10 @@
 #include "support/attention_rig.h"
 
 #include "core/verify.h"
-#include "support/devices.h"
 #include "support/testing.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-kiln_device *device;
-bool simulated;
-
-int open_gpu(void **state) {
-    (void)state;
-    simulated = kiln_device_open("cuda", &device);
-    return simulated && test_device_open("sim:32", &device);
-}
-
-int close_gpu(void **state) {
-    (void)state;
-    kiln_device_close(device);
-    return 0;
-}
 
 kiln_attention attention_of(sizes s, bool backward) {
     kiln_attention d = {.size = sizeof d,

@@ -2,14 +2,9 @@
 #pragma once
 
 #include "ops/attention/gpu.h"
+#include "support/gpu.h"
 
 enum { MOST_CANDIDATES = 64 };
-
-/* A real GPU, or else the simulated one, between cmocka's calls of these two. */
-extern kiln_device *device;
-extern bool simulated;
-int open_gpu(void **state);
-int close_gpu(void **state);
 
 typedef struct {
     u32 type;
