@@ -132,8 +132,7 @@ static void check_matrix_instructions(kiln_device *device, const target *t) {
     check_pass(device, "attention full", KILN_F16, 1, t->f16);
     check_pass(device, "lstm large", KILN_F32, 0, t->f32);
     if (device->gpu.capability != 90) return;
-    /* The squad that only feeds this kernel gives up all but 24 registers, so that those that multiply spill nothing.
-     */
+    /* The squad that only feeds this kernel gives up all but 24 registers, so the others spill nothing. */
     inspector_allowed_scratch = 16;
     check_pass(device, "attention full", KILN_F8_E4M3, 0, "QGMMA.64x");
     inspector_allowed_scratch = 0;

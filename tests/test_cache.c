@@ -205,7 +205,7 @@ static _Noreturn void use_cache(int first, int rounds) {
     _exit(0);
 }
 
-/* Odd ones die of the limit on a file's size, with a part of an entry written, and a quarter are killed at any point.
+/* Odd ones die of the limit on a file's size, with part of an entry written, and a quarter are killed at any point.
  */
 static void processes_share_a_cache_while_some_are_killed(void **state) {
     (void)state;

@@ -143,7 +143,7 @@ static void every_blocking_meets_the_reference(void **state) {
 
 /* ---- Long sums ---- */
 
-/* Equal terms are the worst case, since their roundings all lean one way. Tensors that repeat a pixel need no memory.
+/* Equal terms are the worst case, as their roundings all lean one way. Tensors that repeat a pixel need no memory.
  */
 static void long_sums_keep_their_bound(void **state) {
     (void)state;

@@ -1,5 +1,4 @@
-/* Values on which other libraries went wrong, on the best device. data/reported.txt has the cases that are only shapes.
- */
+/* Values on which other libraries went wrong, on the best device. data/reported.txt has those that are only shapes. */
 #include "support/arrays.h"
 #include "support/hollow.h"
 #include "support/notation.h"

@@ -38,8 +38,7 @@ static void add_new_passes(command_log *log, void **seen, const command *c, long
     }
 }
 
-/* The next character, with a line feed for each kind of line end. Progress bars end their lines in a carriage return.
- */
+/* The next character, with a line feed for each kind of line end. A progress bar ends its lines in a lone CR. */
 static int read_character(const command_log *log, FILE *file, long number) {
     int c = getc_unlocked(file);
     if (c == '\r' && (c = getc_unlocked(file)) != '\n') ungetc(c, file), c = '\n';

@@ -23,8 +23,7 @@ static kiln_status list_winner(const context *h, const job *j, kiln_plan_options
 miopenStatus_t search_workspace(context *h, const job *j, size_t *bytes) {
     choices all;
     kiln_status status = list(h, j, &(kiln_plan_options){.size = sizeof(kiln_plan_options), .flags = j->flags}, &all);
-    /* With no compiler, a copied cache lacks the passes that the program sizes but never runs. Running one will say so.
-     */
+    /* With no compiler, a copied cache lacks the passes that the program sizes but never runs. Running one says so. */
     if (status == KILN_COMPILE_FAILED) all.count = 0;
     else TRY(from_kiln(status));
     *bytes = 0;

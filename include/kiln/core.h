@@ -3,8 +3,7 @@
  * Open a device, describe a problem in its family's struct, make a plan, execute the plan.
  *
  * A struct whose first field is `size` may grow at its end. Set `size` to its sizeof and leave every field you do not
- * name at zero, as designated initialisers do. Other structs never change. Any function may be called from any thread.
- */
+ * name at zero, as designated initialisers do. Other structs never change. Any thread may call any function. */
 #ifndef KILN_CORE_H
 #define KILN_CORE_H
 

@@ -44,7 +44,7 @@ typedef struct {
     kiln_tensor block_table;
 
     /* Rotary embedding turns pair n of the first 2 `pairs` channels by the angle in column n of the tables:
-     * (x, y) becomes (x cos - y sin, y cos + x sin). A CPU refuses a row that the tables lack; a GPU takes the nearest.
+     * (x, y) becomes (x cos - y sin, y cos + x sin). A CPU refuses a row the tables lack; a GPU takes the nearest.
      */
     kiln_tensor cos, sin;  /* (rows, pairs), both in f32, f16 or bf16 */
     kiln_tensor positions; /* (batch, tokens) in i32 or i64: each token's row of the tables; without it, past + s */

@@ -101,8 +101,7 @@ typedef struct {
     const kiln_rnn_weights *dweights;
 
     /* The dropout masks follow from `seed`, plus *device_seed if that is not NULL. The latter is in the device's
-     * memory, so a captured graph can draw new masks. Backward data needs neither: the reserve space remembers the sum.
-     */
+     * memory, so a captured graph can draw new masks. Backward data needs neither: the reserve space keeps the sum. */
     uint64_t seed;
     const uint64_t *device_seed;
     double padding; /* for KILN_RNN_PADDED */

@@ -1,5 +1,4 @@
-/* Philox4x32-10, and dropout drawn from it. A draw depends only on its place, so any thread of any device can make it.
- */
+/* Philox4x32-10, and dropout drawn from it. A draw depends only on its place, so any thread anywhere can make it. */
 #pragma once
 
 #define PHILOX_ROUNDS 10

@@ -13,8 +13,7 @@ ANYWHERE u32 fp8_bias(fp8_format f) { return (1u << (6 - f.mantissa_bits)) - !f.
 ANYWHERE u32 fp8_largest_code(fp8_format f) { return f.fnuz ? 0x7f : f.mantissa_bits == 3 ? 0x7e : 0x7b; }
 ANYWHERE bool fp8_has_infinity(fp8_format f) { return f.mantissa_bits == 2 && !f.fnuz; }
 
-/* This power of two has the spacing of the format's subnormals, so adding it to a small number rounds that to a code.
- */
+/* This power of two has the spacing of the format's subnormals, so adding it rounds a small number to a code. */
 ANYWHERE float fp8_subnormal_base(fp8_format f) {
     return f32_from_bits((127 + 24 - fp8_bias(f) - (u32)f.mantissa_bits) << 23);
 }

@@ -10,8 +10,7 @@
 #define MAX_ELEMENTS ((i64)1 << 46)
 
 /* Refuses a bad type, rank, size or stride in a sentence that starts "<op>: <name>". Then zeroes what means nothing,
- * so that equal tensors have equal bytes: entries past the rank, and the strides of an empty tensor or a size-1 axis.
- */
+ * so that equal tensors have equal bytes: entries past the rank, and strides of an empty tensor or size-1 axis. */
 kiln_status tensor_check(kiln_tensor *t, const char *op, const char *name);
 kiln_status tensor_check_same_shape(const kiln_tensor *t, const kiln_tensor *like, const char *op, const char *name,
                                     const char *like_name);

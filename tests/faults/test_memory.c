@@ -1,5 +1,4 @@
-/* Running out of memory at each point in turn, and not gathering it over time. These devices take theirs from the heap.
- */
+/* Running out of memory at each point in turn, and not gathering it over time. These devices use the heap. */
 #include "core/trial.h"
 #include "heap.h"
 #include "support/hollow.h"

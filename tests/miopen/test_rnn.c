@@ -1,4 +1,4 @@
-/* MIOpen's recurrent networks. The numbers are held against the native reference, which meets PyTorch in tests/python.
+/* MIOpen's recurrent networks. They are held against the native reference, which meets PyTorch in tests/python.
  */
 #include "support.h"
 

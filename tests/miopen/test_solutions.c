@@ -248,7 +248,7 @@ static void reseal(char *data) {
 
 static void nonsense_with_a_good_checksum_is_refused(void **state) {
     (void)state;
-    /* The direction, the count of settings, the spatial axes, the count of tensors, and one's id, type, vector, rank.
+    /* The direction, the counts of settings, spatial axes and tensors, and one's id, type, vector, rank.
      */
     static const int fields[] = {20, 24, 32, 108, 112, 116, 120, 124};
     miopenSolution_t s;

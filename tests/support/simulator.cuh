@@ -1,6 +1,5 @@
 /* The simulated GPU's prelude: what nvidia.cuh and amd.cuh in src/blocks/gpu define, for the host's C++ compiler. WAVE
- * and one UNIT_ macro are already defined. Each matrix unit lays its fragments out as its vendor's manual gives them.
- */
+ * and one UNIT_ macro are already defined. Each matrix unit lays its fragments out as its vendor's manual says. */
 #include "core/number.h"
 #include "support/fibers.h"
 

@@ -1,5 +1,4 @@
-/* The workspace queries, Find 1.0, and the calls that run a pass by algorithm. Each has one body for all three passes.
- */
+/* The workspace queries, Find 1.0, and the calls that run a pass by algorithm. One body serves all three passes. */
 #include "conv/conv.h"
 
 #include "activation.h"

@@ -34,8 +34,14 @@ static inline box_block box_block_at(const i64 whole[BOX_AXES], const i64 most[B
     return b;
 }
 
-/* The least multiple of `unit` that cuts `whole` into as few blocks as `most` does, so that the last is not a sliver.
- */
+/* The `index`-th part of a block that is cut into parts of `most` elements along one axis. */
+static inline box_block box_block_part(box_block b, int axis, i64 most, i64 index) {
+    b.start[axis] += index * most;
+    b.size[axis] = min_of(most, b.size[axis] - index * most);
+    return b;
+}
+
+/* The least multiple of `unit` that cuts `whole` into as few blocks as `most` does, so that none is a sliver. */
 static inline i64 even_block(i64 whole, i64 most, i64 unit) {
     whole = max_of(whole, 1);
     return round_up(ceil_div(whole, ceil_div(whole, max_of(most / unit, 1) * unit)), unit);
@@ -65,6 +71,15 @@ static inline bool box_advance(const box_axis *axes, int rank, i64 *index, i64 *
         index[i] = 0;
     }
     return false;
+}
+
+/* Removes one from a list of axes. An empty list gives an axis of one element. */
+static inline box_axis box_take_axis(box_axis *axes, int *rank, int at) {
+    if (!*rank) return (box_axis){1, 1, 1};
+    box_axis taken = axes[at];
+    --*rank;
+    for (int i = at; i < *rank; i++) axes[i] = axes[i + 1];
+    return taken;
 }
 
 typedef struct {

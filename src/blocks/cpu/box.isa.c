@@ -160,14 +160,6 @@ int FN(box_simplify)(const box *b, box_axis *axes) {
     return count ? merged + 1 : 0;
 }
 
-static box_axis take_axis(route *r, int at) {
-    if (!r->outer_rank) return (box_axis){1, 1, 1};
-    box_axis taken = r->outer[at];
-    r->outer_rank--;
-    for (int i = at; i < r->outer_rank; i++) r->outer[i] = r->outer[i + 1];
-    return taken;
-}
-
 /* False for an empty box. */
 static bool find_route(const box *b, direction d, route *r) {
     r->outer_rank = FN(box_simplify)(b, r->outer);
@@ -175,7 +167,8 @@ static bool find_route(const box *b, direction d, route *r) {
     int densest = 0;
     for (int i = 1; i < r->outer_rank; i++)
         if (r->outer[i].buffer < r->outer[densest].buffer) densest = i;
-    box_axis along = take_axis(r, densest), across = take_axis(r, 0);
+    box_axis along = box_take_axis(r->outer, &r->outer_rank, densest),
+             across = box_take_axis(r->outer, &r->outer_rank, 0);
     /* A square costs about as much as 3 LANES single elements, however empty it is. */
     bool full_enough = min_of(along.size, LANES) * min_of(across.size, LANES) >= 3 * LANES;
     bool rows = along.tensor == 1 || (d != STORE && (along.tensor == 0 || along.tensor == 2));

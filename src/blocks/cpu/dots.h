@@ -45,7 +45,7 @@ typedef struct {
     void (*round)(u32 *words, const float *from, i64 count);
 
     /* For cost models: the rows that are computed together, and the cycles that a row takes for DOT_SIDE columns, as
-     * a cost for each step and one for each word. As in product.h, a cycle is the time of two multiplications in f32.
+     * a cost for each step and for each word. As in product.h, a cycle is the time of two multiplications in f32.
      */
     int rows;
     double step_cycles, word_cycles;

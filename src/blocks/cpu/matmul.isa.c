@@ -32,16 +32,6 @@ static void store_block(const matmul *m, block at, float *sums, i64 pitch) {
 
 /* ---- A few rows ---- */
 
-/* Lane i is the sum of the lanes of v[i]. */
-INLINE vec sum_each(vec v[LANES]) {
-    UNROLL
-    for (int left = LANES / 2; left; left /= 2) {
-        UNROLL
-        for (int i = 0; i < left; i++) v[i] = vec_evens(v[2 * i], v[2 * i + 1]) + vec_odds(v[2 * i], v[2 * i + 1]);
-    }
-    return v[0];
-}
-
 /* Four columns at a time are enough to hide the latency, and few enough for the prefetchers to follow. */
 INLINE void dot_four(u32 type, vec sums[4], const float *row, const void *data, const i64 at[4], i64 depth) {
     vec own[4] = {0};
@@ -66,7 +56,7 @@ INLINE void dot_columns(u32 type, float *to, const float *row, matrix b, i64 col
             for (int i = 0; i < 4; i++) at[i] = min_of(first + j + i, columns - 1) * b.column;
             dot_four(type, sums + j, row, b.data, at, depth);
         }
-        vec_store_n(to + first, sum_each(sums), columns - first);
+        vec_store_n(to + first, vec_sum_each(sums), columns - first);
     }
 }
 

@@ -64,6 +64,16 @@ INLINE vec vec_iota(void) {
 /* True in the first n lanes. */
 INLINE vmask vec_first(i64 n) { return vec_less(vec_iota(), vec_splat((float)n)); }
 
+/* Lane i is the sum of the lanes of v[i]. Spoils v. */
+INLINE vec vec_sum_each(vec v[LANES]) {
+    UNROLL
+    for (int left = LANES / 2; left; left /= 2) {
+        UNROLL
+        for (int i = 0; i < left; i++) v[i] = vec_evens(v[2 * i], v[2 * i + 1]) + vec_odds(v[2 * i], v[2 * i + 1]);
+    }
+    return v[0];
+}
+
 INLINE vec vec_from_bf16(hvec h) { return (vec)(hvec_widen(h) << 16); }
 
 /* Rounds to nearest even, as vec_to_f16 does. */

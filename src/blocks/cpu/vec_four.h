@@ -35,8 +35,11 @@ INLINE vec vec_load_n(const float *from, i64 n) {
 }
 
 INLINE void vec_store_n(float *to, vec v, i64 n) {
-    if (n >= LANES) memcpy(to, &v, sizeof v);
-    else UNROLL
+    if (n >= LANES) {
+        memcpy(to, &v, sizeof v);
+        return;
+    }
+    UNROLL
     for (int i = 0; i < LANES - 1; i++)
         if (i < n) to[i] = v[i];
 }
@@ -49,8 +52,11 @@ INLINE hvec hvec_load_n(const u16 *from, i64 n) {
 }
 
 INLINE void hvec_store_n(u16 *to, hvec h, i64 n) {
-    if (n >= LANES) memcpy(to, &h, sizeof h);
-    else UNROLL
+    if (n >= LANES) {
+        memcpy(to, &h, sizeof h);
+        return;
+    }
+    UNROLL
     for (int i = 0; i < LANES - 1; i++)
         if (i < n) to[i] = h[i];
 }

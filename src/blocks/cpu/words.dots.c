@@ -145,14 +145,6 @@ static void follow(const route *r, float *to, const char *from) {
 
 /* ---- Finding the route ---- */
 
-static box_axis take_axis(route *r, int at) {
-    if (!r->outer_rank) return (box_axis){1, 1, 1};
-    box_axis taken = r->outer[at];
-    r->outer_rank--;
-    for (int i = at; i < r->outer_rank; i++) r->outer[i] = r->outer[i + 1];
-    return taken;
-}
-
 static reading reading_along(const route *r, box_axis a) {
     bool run = r->terms * r->bytes == 4 && a.tensor == r->terms * r->term_stride;
     if (run && r->term_stride == 1) return WHOLE;
@@ -183,9 +175,10 @@ static double choose_plane(route *r, int choices) {
     for (int i = 1; i < choices; i++)
         if (word_cycles(r, i, dense) < least) least = word_cycles(r, along = i, dense);
     bool vectors = r->outer_rank && r->outer[dense].buffer == 1;
-    r->along = take_axis(r, along);
+    r->along = box_take_axis(r->outer, &r->outer_rank, along);
     r->reading = vectors ? reading_along(r, r->along) : ONE_BY_ONE;
-    r->across = take_axis(r, r->reading == ONE_BY_ONE || along == dense ? 0 : dense - (dense > along));
+    r->across = box_take_axis(r->outer, &r->outer_rank,
+                              r->reading == ONE_BY_ONE || along == dense ? 0 : dense - (dense > along));
     if (has_short_rows(r)) least /= 4;
     return 150 + count * (least + 15 / (double)(r->along.size * r->across.size));
 }

@@ -6,8 +6,7 @@ typedef struct {
     float cutoff; /* of KILN_POWER */
 } function_args;
 
-/* Past this size every gate is fully open or shut in f32. Holding x to it keeps infinity times 0 out of the formulas.
- */
+/* Past this size every gate is fully open or shut in f32. Holding x to it keeps infinity times 0 out of formulas. */
 #define GATE_LIMIT 100.0f
 /* KILN_GELU_TANH's gate is the sigmoid of x (LINEAR + CUBIC x^2). */
 #define GELU_LINEAR 1.59576912f

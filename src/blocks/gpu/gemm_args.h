@@ -9,8 +9,7 @@
  *
  *     position[d] = start[d] + sum over axes of  digit d * step[d]
  *
- * and where a position named in `bounds` is outside 0 to limit[d] - 1, an input is zero and an output is not written.
- */
+ * and where a position named in `bounds` is outside 0 to limit[d] - 1, an input is 0 and no output is written. */
 #pragma once
 
 #include "blocks/gpu/divisor_args.h"

@@ -88,7 +88,7 @@ DEVICE void store_e4m3_row(row_target to, const frag_sum *sums, int count, int r
 /* The unit of pack_codes: the spacing of f16's subnormals, whose bits are therefore whole numbers. */
 #define CODE_UNIT (1.0f / (1 << 24))
 
-/* Four codes below 128, in CODE_UNITs, as bytes. They are rounded to nearest, a negative one is 0, and NaN stays NaN.
+/* Four codes below 128, in CODE_UNITs, as bytes. They round to nearest, a negative one is 0, and NaN stays NaN.
  */
 DEVICE u32 pack_codes(float a, float b, float c, float d) {
     u32 low, high;

@@ -28,7 +28,7 @@ struct bf16 {
 #define WANTED_BLOCKS(blocks) (blocks)
 #endif
 
-/* A kernel has one parameter, the struct `args`. It runs with `threads` threads and wants `blocks` on a unit at once.
+/* A kernel has one parameter, the struct `args`. It has `threads` threads and wants `blocks` on a unit at once.
  */
 #define KERNEL(name, args_type, threads, blocks)                                                                       \
     extern "C" __global__ void __launch_bounds__(threads, WANTED_BLOCKS(blocks))                                       \

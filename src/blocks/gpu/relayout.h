@@ -1,4 +1,4 @@
-/* Copying tensors of shape (batch, channels, up to three spatial axes) into the form that matrix kernels read fastest.
+/* Copying tensors of shape (batch, channels, up to three spatial axes) into the form matrix kernels read fastest.
  */
 #pragma once
 

@@ -12,8 +12,7 @@ DEVICE int sum_index(int r, int c) { return c / 2 * 2 * SUM_ROWS + 2 * r + c % 2
 DEVICE int sum_own_row(int i) { return i / 2 % SUM_ROWS; }
 DEVICE int sum_own_col(int i) { return i % 2 + i / (2 * SUM_ROWS) * 2; }
 
-/* Of sums side by side, whose columns in this lane count on from one to the next: how far column c lies from column 0.
- */
+/* Of sums side by side, whose columns in this lane count on from one to the next: how far column c is from 0. */
 DEVICE int sum_col_offset(int c) { return c / SUM_STRETCH * SUM_STRETCH * ROW_LANES + c % SUM_STRETCH; }
 
 /* Likewise: bit c says whether this lane's column c lies before column `end`. */

@@ -53,6 +53,8 @@ static inline const kiln_tensor *attention_tensor(const attention_problem *p, in
     return &p->base.operands[index].tensor;
 }
 
+static inline bool attention_has(const attention_problem *p, int index) { return attention_tensor(p, index)->type; }
+
 /* The offset of an element by its first three axes. Those that the operand lacks are ignored. */
 static inline i64 attention_offset(const attention_problem *p, int index, i64 batch, i64 head, i64 row) {
     const i64 *stride = attention_tensor(p, index)->stride;

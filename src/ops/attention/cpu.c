@@ -50,7 +50,7 @@ static void lay_out(const attention_problem *p, const attention_tiling *t, i64 s
         [TILE_DV] = forward ? 0 : t->keys * value,
         [PANEL_P] = panel * keys,
         [PANEL_DS] = forward ? 0 : panel * keys,
-        [DBIAS_SUMS] = attention_tensor(p, ATTN_DBIAS)->type ? 2 * rows * t->keys : 0,
+        [DBIAS_SUMS] = attention_has(p, ATTN_DBIAS) ? 2 * rows * t->keys : 0,
     };
     if (t->dots) size_for_words(p, t, floats);
     start[0] = 0;

@@ -88,19 +88,19 @@ void FN(panel_differentiate)(worker *w, const block *b, const panel *n, int purp
 
 /* keys += the panel's weights, transposed, times its rows. */
 static void panel_sum_rows(const worker *w, const panel *n, int keys, int weights, int rows, i64 pitch, i64 width) {
-    FN(product_run)
-    (&(product){.rows = n->columns,
-                .columns = whole_vectors(width),
-                .depth = n->rows,
-                .a = w->buffer[weights],
-                .b = w->buffer[rows] + n->row * pitch,
-                .c = w->buffer[keys] + n->column * pitch,
-                .a_row = 1,
-                .c_row = pitch,
-                .a_term = w->key_pitch,
-                .b_term = pitch,
-                .accumulate = true,
-                .ahead = w->ahead});
+    product m = {.rows = n->columns,
+                 .columns = whole_vectors(width),
+                 .depth = n->rows,
+                 .a = w->buffer[weights],
+                 .b = w->buffer[rows] + n->row * pitch,
+                 .c = w->buffer[keys] + n->column * pitch,
+                 .a_row = 1,
+                 .c_row = pitch,
+                 .a_term = w->key_pitch,
+                 .b_term = pitch,
+                 .accumulate = true,
+                 .ahead = w->ahead};
+    FN(product_run)(&m);
 }
 
 static void meet(worker *w, const block *b, const tile *t, int purposes) {

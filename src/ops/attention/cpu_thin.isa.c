@@ -43,16 +43,6 @@ INLINE void fetch(const key_rows *k, i64 key) {
 
 /* ---- Scores ---- */
 
-/* Lane i of the result is the sum of v[i]. */
-INLINE vec sum_each(vec v[LANES]) {
-    UNROLL
-    for (int n = LANES / 2; n; n /= 2) {
-        UNROLL
-        for (int i = 0; i < n; i++) v[i] = vec_evens(v[2 * i], v[2 * i + 1]) + vec_odds(v[2 * i], v[2 * i + 1]);
-    }
-    return v[0];
-}
-
 INLINE void add_dots(u32 type, int rows, vec sums[LANES], const float *q, i64 pitch, const char *const *k, i64 d,
                      i64 n) {
     UNROLL
@@ -79,7 +69,7 @@ INLINE void scores(const worker *w, u32 type, int rows, i64 all_rows, i64 count,
             for (; d + LANES <= size; d += LANES) add_dots(type, rows, sums, q, pitch, k->row + j, d, LANES);
             if (d < size) add_dots(type, rows, sums, q, pitch, k->row + j, d, size - d);
             float dots[LANES];
-            vec_store(dots, sum_each(sums));
+            vec_store(dots, vec_sum_each(sums));
             UNROLL
             for (int i = 0; i < rows; i++)
                 memcpy(w->buffer[PANEL_P] + (row + i) * w->key_pitch + j, dots + i * keys, keys * sizeof(float));

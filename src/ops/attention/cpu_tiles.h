@@ -98,35 +98,35 @@ INLINE i64 keys_in_step(const worker *w, const tile *t, i64 key) {
 
 /* out = rows times the transposed tile, over a panel. */
 INLINE void panel_dots(const worker *w, const panel *n, int out, int rows, i64 pitch, int transposed, i64 depth) {
-    FN(product_run)
-    (&(product){.rows = n->rows,
-                .columns = whole_vectors(n->columns),
-                .depth = depth,
-                .a = w->buffer[rows] + n->row * pitch,
-                .b = w->buffer[transposed] + n->column,
-                .c = w->buffer[out],
-                .a_row = pitch,
-                .c_row = w->key_pitch,
-                .a_term = 1,
-                .b_term = w->key_pitch,
-                .ahead = w->ahead});
+    product m = {.rows = n->rows,
+                 .columns = whole_vectors(n->columns),
+                 .depth = depth,
+                 .a = w->buffer[rows] + n->row * pitch,
+                 .b = w->buffer[transposed] + n->column,
+                 .c = w->buffer[out],
+                 .a_row = pitch,
+                 .c_row = w->key_pitch,
+                 .a_term = 1,
+                 .b_term = w->key_pitch,
+                 .ahead = w->ahead};
+    FN(product_run)(&m);
 }
 
 /* rows += the panel's weights times the tile. */
 INLINE void panel_sum_keys(const worker *w, const panel *n, int rows, int weights, int keys, i64 pitch, i64 width) {
-    FN(product_run)
-    (&(product){.rows = n->rows,
-                .columns = whole_vectors(width),
-                .depth = n->columns,
-                .a = w->buffer[weights],
-                .b = w->buffer[keys] + n->column * pitch,
-                .c = w->buffer[rows] + n->row * pitch,
-                .a_row = w->key_pitch,
-                .c_row = pitch,
-                .a_term = 1,
-                .b_term = pitch,
-                .accumulate = true,
-                .ahead = w->ahead});
+    product m = {.rows = n->rows,
+                 .columns = whole_vectors(width),
+                 .depth = n->columns,
+                 .a = w->buffer[weights],
+                 .b = w->buffer[keys] + n->column * pitch,
+                 .c = w->buffer[rows] + n->row * pitch,
+                 .a_row = w->key_pitch,
+                 .c_row = pitch,
+                 .a_term = 1,
+                 .b_term = pitch,
+                 .accumulate = true,
+                 .ahead = w->ahead};
+    FN(product_run)(&m);
 }
 
 /* The forward pass's two products for a whole thin block and a whole tile. Each fetches what the other reads next. */

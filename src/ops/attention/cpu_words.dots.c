@@ -2,8 +2,7 @@
  * Tile:  panels of 32 rows. The backward pass keeps p and ds of the whole block, and sums dk and dv over it at once.
  * Flow:  as in f32, but q, k, v and d_o are packed into words as they are, and the softmax leaves words too.
  * Why:   the unit wants the terms of a sum side by side. For dk and dv those are rows, so the softmax takes two rows at
- *        a time, and the sums are made transposed. The exponential takes as long as the products, so it is a short one.
- */
+ *        a time, and the sums are made transposed. The exponential takes as long as the products, so it is short. */
 #include "ops/attention/cpu_tiles.h"
 
 #include "blocks/cpu/vec_dots.h"

@@ -3,8 +3,6 @@
 
 #include <assert.h>
 
-static bool has(const attention_problem *p, int index) { return attention_tensor(p, index)->type; }
-
 int attention_run(const attention_problem *p, const int *operands) {
     int run = 16 / type_bytes(attention_tile_type(p));
     for (; *operands >= 0; operands++) {
@@ -24,7 +22,7 @@ int attention_input_run(const attention_problem *p) {
 }
 
 bool attention_is_plain(const attention_problem *p) {
-    return p->softcap == 0 && !has(p, ATTN_BIAS) && !p->scaled && p->type != KILN_F32 && p->scale > 1e-20 &&
+    return p->softcap == 0 && !attention_has(p, ATTN_BIAS) && !p->scaled && p->type != KILN_F32 && p->scale > 1e-20 &&
            p->scale < 1e3;
 }
 
@@ -37,8 +35,8 @@ static void prefix_problem(kernel_prefix *prefix, const attention_problem *p, bo
                   {"OUT_TYPE", attention_tensor(p, p->backward ? ATTN_DQ : ATTN_O)->type},
                   {"RUN", attention_input_run(p)}, {"OUT_RUN", out_run}, {"PLAIN", fp8 || attention_is_plain(p)},
                   {"FP8", fp8}, {"SCALED", p->scaled}, {"PAGED", p->page_size > 0}, {"KEPT", kept},
-                  {"SINKS", has(p, ATTN_SINKS)}, {"HAS_LSE", has(p, ATTN_LSE)},
-                  {"EXACT_TOP", p->scaled || has(p, ATTN_ROW_MAX) || has(p, ATTN_ROW_FACTOR)});
+                  {"SINKS", attention_has(p, ATTN_SINKS)}, {"HAS_LSE", attention_has(p, ATTN_LSE)},
+                  {"EXACT_TOP", p->scaled || attention_has(p, ATTN_ROW_MAX) || attention_has(p, ATTN_ROW_FACTOR)});
 }
 
 kiln_status attention_add_step(kiln_plan *plan, const char *path, const char *entry, kernel_prefix *prefix,
@@ -70,12 +68,12 @@ static void prefix_tiling(kernel_prefix *prefix, const attention_problem *p, att
 }
 
 static void prefix_options(kernel_prefix *prefix, const attention_problem *p, attention_tiling t) {
-    bool ragged = has(p, ATTN_QUERY_LENGTHS) || has(p, ATTN_KEY_LENGTHS) || p->page_size;
+    bool ragged = attention_has(p, ATTN_QUERY_LENGTHS) || attention_has(p, ATTN_KEY_LENGTHS) || p->page_size;
     /* GQA's first launch holds this one back until the lengths are final. */
     bool knows_keys = !ragged || p->rule.generating;
     PREFIX_CONSTS(prefix, {"RAGGED", t.hopper && !t.fp8 && ragged},
                   {"LOOKS_AHEAD", t.key_waves > 1 && knows_keys && attention_input_run(p) > 1},
-                  {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASKED", has(p, ATTN_MASK)},
+                  {"CAPPED", p->softcap != 0}, {"DROPS", p->drops}, {"MASKED", attention_has(p, ATTN_MASK)},
                   {"BIAS_TYPE", attention_tensor(p, ATTN_BIAS)->type}, {"MASK_RUN", attention_key_run(p, t, ATTN_MASK)},
                   {"BIAS_RUN", attention_key_run(p, t, ATTN_BIAS)});
 }

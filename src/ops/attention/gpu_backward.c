@@ -1,6 +1,4 @@
-/* The backward pass on a GPU: dq with each query's numbers, dk and dv, and then the gradients of the bias and the
- * sinks.
- */
+/* The backward pass on a GPU: dq with each query's numbers, dk and dv, then the gradients of bias and sinks. */
 #include "ops/attention/gpu.h"
 
 enum { THREADS = 256, MOST_TILINGS = 2, NUMBERS_LANES = 4 };

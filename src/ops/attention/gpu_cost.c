@@ -28,7 +28,7 @@ static double stage_bytes(const attention_problem *p, attention_tiling t) {
 }
 
 /* The cycles of a tile of own rows, while `together` blocks share the unit. A step waits for the matrix unit, for one
- * squad's products and arithmetic in turn, or for the cache. The constants are fitted to timings on an H200. */
+ * squad's products and arithmetic in turn, or for the cache. */
 static double hopper_cycles(const attention_problem *p, attention_tiling t, double together, double steps) {
     double squads = together * t.row_waves / 4, depth = depth_of(p, t), summed = (double)summed_cols(p, t);
     double products = (fmax(t.cols, 32 + t.cols / 2.0) * depth + t.cols * summed) / 32;

@@ -30,7 +30,7 @@ static inline i64 owners_of(const attention_problem *p, attention_tiling t) {
 }
 
 static inline bool has_mask_or_bias(const attention_problem *p) {
-    return attention_tensor(p, ATTN_BIAS)->type || attention_tensor(p, ATTN_MASK)->type;
+    return attention_has(p, ATTN_BIAS) || attention_has(p, ATTN_MASK);
 }
 
 /* Whether a block has the shared memory and the registers for it. */

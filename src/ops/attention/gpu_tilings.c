@@ -22,7 +22,7 @@ bool attention_maps(const kiln_tensor *t) {
 
 static bool multiplies_fp8(const attention_problem *p) {
     if (p->type != KILN_F8_E4M3 && p->type != KILN_F8_E5M2) return false;
-    if (p->backward || p->page_size || p->softcap != 0 || attention_tensor(p, ATTN_BIAS)->type) return false;
+    if (p->backward || p->page_size || p->softcap != 0 || attention_has(p, ATTN_BIAS)) return false;
     return last_axis_run(&p->base, attention_tensor(p, ATTN_Q), 16) == 16 &&
            last_axis_run(&p->base, attention_tensor(p, ATTN_K), 16) == 16;
 }

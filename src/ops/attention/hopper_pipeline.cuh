@@ -187,8 +187,7 @@ DEVICE void pass_turn(int squad) {
     if (TAKE_TURNS) squad_pass(squad + 1 == SQUADS ? 1 : squad + 2);
 }
 
-/* The kernel defines it. If the work has tiles, it releases the own stage, and moves `other` past the stages it used.
- */
+/* The kernel defines it. If the work has tiles, it releases the own stage and moves `other` past those it used. */
 DEVICE void do_work(const attention_args &args, const work &w, int squad, turn own, turn &other);
 
 /* hopper_dq.cuh defines it for a FUSED pass, as the role of one more squad. */

@@ -1,4 +1,4 @@
-/* The sizes of Hopper's tiles. gpu_tilings.c counts shared memory the same way. */
+/* The sizes of Hopper's tiles. gpu_sizes.c counts shared memory the same way. */
 #pragma once
 
 #include "blocks/gpu/hopper.cuh"

@@ -4,10 +4,10 @@
  * Why:   a channels-first group is often still in the cache the second time. Sums in double need no running mean to be
  *        stable, and cost less than the memory traffic. */
 #include "blocks/cpu/spread.h"
+#include "blocks/cpu/tasks.h"
 #include "ops/batch_norm/batch_norm.h"
 #include <math.h>
 
-#include "blocks/cpu/tasks.h"
 #include "ops/batch_norm/feature_inline.h"
 
 enum { HALF = LANES / 2 };

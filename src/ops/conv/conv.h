@@ -46,6 +46,7 @@ typedef struct {
 extern const family conv_family;
 
 static inline const conv_problem *as_conv(const problem *p) { return (const conv_problem *)p; }
+static inline bool conv_is_packed(const conv_problem *p) { return p->base.flags & KILN_PACKED_WEIGHTS; }
 static inline i64 conv_taps(const conv_problem *p) { return p->axis[0].taps * p->axis[1].taps * p->axis[2].taps; }
 static inline i64 conv_x_pixels(const conv_problem *p) { return p->axis[0].x * p->axis[1].x * p->axis[2].x; }
 static inline i64 conv_y_pixels(const conv_problem *p) { return p->axis[0].y * p->axis[1].y * p->axis[2].y; }

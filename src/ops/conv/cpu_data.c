@@ -2,8 +2,7 @@
  * Tile:  a task sums a box of pixels for a block of target channels, in one group or in a vector's width of groups.
  * Flow:  for each chunk of taps and source channels, fill the patch; for each panel, get its weights and multiply each
  *        phase; after the last chunk, the epilogue stores the panel.
- * Why:   a task owns its outputs and sums them in a fixed order, so threads share nothing and cannot change the bits.
- */
+ * Why:   a task owns its outputs and sums them in a fixed order, so threads share nothing and change no bits. */
 #include "ops/conv/cpu_epilogue.h"
 
 #include "ops/conv/cpu_packed.h"
@@ -23,7 +22,7 @@ static i64 spare_panels(const layout *l) { return l->g.problem->type == KILN_I8;
 static i64 own_weight_panels(const layout *l) { return l->t.supply == WEIGHTS_BY_TASK; }
 
 static size_t workspace_bytes(const layout *l) {
-    return l->t.supply != WEIGHTS_AHEAD || l->g.problem->base.flags & KILN_PACKED_WEIGHTS ? 0 : packed_bytes(l);
+    return l->t.supply != WEIGHTS_AHEAD || conv_is_packed(l->g.problem) ? 0 : packed_bytes(l);
 }
 
 /* Too many to stay in the cache from one tile to the next. */
@@ -93,7 +92,7 @@ static judgement judge(layout *l, int narrowing) {
 
 static bool can_supply(const geometry *g, tiling t) {
     const conv_problem *p = g->problem;
-    if (p->base.flags & KILN_PACKED_WEIGHTS) return t.supply == WEIGHTS_AHEAD;
+    if (conv_is_packed(p)) return t.supply == WEIGHTS_AHEAD;
     if (t.supply != WEIGHTS_IN_PLACE) return true;
     /* Each row of a tile is a stream of weights, which must not jump from line to line. */
     i64 stride = g->weights.stride[OUTER], taps = conv_taps(p);
@@ -128,7 +127,6 @@ static kiln_status build(kiln_plan *plan) {
 typedef struct {
     const layout *layout;
     const call *call;
-    const epilogue_kernels *epilogue;
     const float *packed;
     float *weights, *spare, *sums;
     i64 panel_step; /* from one panel's sums to the next's */
@@ -248,11 +246,11 @@ static void run_stage(worker *k, const stage *now, const stage *next) {
                        ceil_div(weights.size[GROUP], l->bundle) * w->phase_count);
         if (spare_panels(l)) {
             multiply(k, &weights, k->spare, false);
-            k->epilogue->add_integers(s.values, k->spare, s.count, now->first);
+            ISA_PICK(l->g.problem->base.device, conv_epilogue)->add_integers(s.values, k->spare, s.count, now->first);
         } else {
             multiply(k, &weights, s.values, !now->first);
         }
-        if (now->last && !l->sums_in_place) k->epilogue->finish(l->g.problem, k->call, &s);
+        if (now->last && !l->sums_in_place) finish_sums(l->g.problem, k->call, &s);
     }
 }
 
@@ -274,8 +272,7 @@ static void run_tasks(worker *k, task_queue *queue) {
 static void run_thread(const layout *l, const call *c, task_queue *queue) {
     _Alignas(64) float scratch[SCRATCH_FLOATS];
     worker k; /* too large to clear for each call */
-    k.layout = l, k.call = c, k.epilogue = ISA_PICK(l->g.problem->base.device, conv_epilogue),
-    k.packed = c->data[CONV_W];
+    k.layout = l, k.call = c, k.packed = c->data[CONV_W];
     window_open(&k.window, l, scratch);
     k.weights = k.window.patch + l->patch_floats;
     k.spare = k.weights + own_weight_panels(l) * l->weight_floats;

@@ -14,12 +14,12 @@ enum { MOST_TAPS = 1024, MOST_RUNS = 256 };
 
 static i64 runs_in_row(const scheme *d) {
     i64 width = d->s.tile[WIDTH];
-    return min_of(d->pixel_gap, width) * ceil_div(ceil_div(width, d->pixel_gap), d->kernels->run_pixels);
+    return min_of(d->gap.pixel, width) * ceil_div(ceil_div(width, d->gap.pixel), d->kernels->run_pixels);
 }
 
 static i64 pieces_in_run(const scheme *d) {
     i64 taps = d->g.weights.size[WIDTH];
-    return min_of(d->tap_gap, taps) * ceil_div(ceil_div(taps, d->tap_gap), PIECE_TAPS);
+    return min_of(d->gap.tap, taps) * ceil_div(ceil_div(taps, d->gap.tap), PIECE_TAPS);
 }
 
 static size_t workspace_bytes(const scheme *d) {
@@ -56,9 +56,7 @@ static scheme scheme_of(const conv_problem *p) {
     d.whole[GROUP] -= d.whole[GROUP] % d.g.product->lanes;
     for (int i = 0; i < BOX_AXES; i++) s.tile[i] = max_of(d.whole[i], 1);
     tap_rule r = d.g.rule[WIDTH];
-    i64 dilation = d.g.weights.size[WIDTH] > 1 ? llabs(r.dilation) : 1;
-    i64 common = r.up * r.down / gcd_of(r.up * r.down, dilation) * dilation;
-    d.pixel_gap = common / r.up, d.tap_gap = common / dilation, d.source_gap = common / r.down;
+    d.gap = gaps_of(r, d.g.weights.size[WIDTH] > 1 ? llabs(r.dilation) : 1);
     set_tile(&d, s);
     return d;
 }
@@ -124,7 +122,7 @@ static double estimate(const scheme *d) {
 
 static bool halve(scheme *d, int axis, bool may_split) {
     settings s = d->s;
-    i64 unit = axis == GROUP ? d->g.product->lanes : axis == WIDTH ? d->kernels->run_pixels * d->pixel_gap : 1;
+    i64 unit = axis == GROUP ? d->g.product->lanes : axis == WIDTH ? d->kernels->run_pixels * d->gap.pixel : 1;
     if (axis == WIDTH && s.tile[axis] <= unit) unit = 1;
     if (s.tile[axis] <= unit) return false;
     s.tile[axis] = even_block(d->whole[axis], round_up(ceil_div(s.tile[axis], 2), unit), unit);
@@ -177,10 +175,10 @@ static void propose(const problem *base, proposals *out) {
 /* Cuts a row of the filter into pieces whose `source` is their first tap, in the order that goes up the source. */
 static void cut_row(scheme *d) {
     i64 taps = d->g.weights.size[WIDTH];
-    for (i64 first = 0; first < min_of(d->tap_gap, taps); first++) {
-        i64 count = ceil_div(taps - first, d->tap_gap), most = even_block(count, PIECE_TAPS, 1);
+    for (i64 first = 0; first < min_of(d->gap.tap, taps); first++) {
+        i64 count = ceil_div(taps - first, d->gap.tap), most = even_block(count, PIECE_TAPS, 1);
         for (i64 done = 0; done < count; done += most) {
-            i64 tap = first + (d->g.rule[WIDTH].dilation < 0 ? count - 1 - done : done) * d->tap_gap;
+            i64 tap = first + (d->g.rule[WIDTH].dilation < 0 ? count - 1 - done : done) * d->gap.tap;
             d->pieces[d->piece_count++] =
                 (tap_piece){tap, tap * d->weight_stride[WIDTH], (u32)min_of(most, count - done)};
         }

@@ -1,7 +1,7 @@
 /* The kernels of depthwise convolution.
  * Tile:  a run of 14 pixels (7 with 16 registers) by one vector of groups, and a piece of up to 7 taps, in registers.
  * Flow:  each input of a row is loaded once and meets every tap of the piece. Padding is never loaded.
- * Why:   no input is shared between groups, so sliding along the row is the only way to multiply more than is loaded.
+ * Why:   groups share no input, so sliding along the row is the only way to multiply more than is loaded.
  */
 #include "ops/conv/cpu_depthwise.h"
 

@@ -55,8 +55,8 @@ static tap_piece *list_pieces(const worker *k, i64 pixel, i64 pixels, const box_
         i64 place = pixel * r.up + piece.source * r.dilation + r.origin;
         if (r.down > 1 && place % r.down) continue;
         i64 first = (r.down > 1 ? place / r.down : place) - reach->start[WIDTH], low = 0, end = pixels + piece.taps - 1;
-        while (low < end && first + low * d->source_gap < 0) low++;
-        while (low < end && first + (end - 1) * d->source_gap >= reach->size[WIDTH]) end--;
+        while (low < end && first + low * d->gap.source < 0) low++;
+        while (low < end && first + (end - 1) * d->gap.source >= reach->size[WIDTH]) end--;
         piece.source = first * k->source_stride[WIDTH], piece.present = (1u << end) - (1u << low);
         if (piece.present) *list++ = piece;
     }
@@ -66,17 +66,17 @@ static tap_piece *list_pieces(const worker *k, i64 pixel, i64 pixels, const box_
 static void list_runs(worker *k, const box_block *tile, const box_block *reach) {
     const scheme *d = k->scheme;
     depthwise_tile *t = &k->t;
-    t->source_step[WIDTH] = d->source_gap * k->source_stride[WIDTH];
-    t->weight_step[WIDTH] = (d->g.rule[WIDTH].dilation < 0 ? -d->tap_gap : d->tap_gap) * d->weight_stride[WIDTH];
-    t->pixel_step = d->pixel_gap * t->target_stride[WIDTH];
+    t->source_step[WIDTH] = d->gap.source * k->source_stride[WIDTH];
+    t->weight_step[WIDTH] = (d->g.rule[WIDTH].dilation < 0 ? -d->gap.tap : d->gap.tap) * d->weight_stride[WIDTH];
+    t->pixel_step = d->gap.pixel * t->target_stride[WIDTH];
     t->run_count = 0;
     tap_piece *pieces = t->pieces;
-    i64 width = tile->size[WIDTH], stretch = d->kernels->run_pixels * d->pixel_gap;
+    i64 width = tile->size[WIDTH], stretch = d->kernels->run_pixels * d->gap.pixel;
     for (i64 start = 0; start < width; start += stretch) {
-        for (i64 at = start; at < min_of(start + d->pixel_gap, width); at++) {
+        for (i64 at = start; at < min_of(start + d->gap.pixel, width); at++) {
             pixel_run *run = &t->runs[t->run_count++];
             *run =
-                (pixel_run){at * t->target_stride[WIDTH], ceil_div(min_of(width - at, stretch), d->pixel_gap), pieces};
+                (pixel_run){at * t->target_stride[WIDTH], ceil_div(min_of(width - at, stretch), d->gap.pixel), pieces};
             run->end = pieces = list_pieces(k, tile->start[WIDTH] + at, run->pixels, reach, pieces);
         }
     }
@@ -136,11 +136,6 @@ static void open_tile(worker *k, const box_block *tile, const box_block *next) {
     lookahead_pace(&t->ahead, 0, 1);
 }
 
-static void finish(const worker *k, const sum_block *sums) {
-    const conv_problem *p = k->scheme->g.problem;
-    ISA_PICK(p->base.device, conv_epilogue)->finish(p, k->call, sums);
-}
-
 static void make_tile(worker *k, const box_block *tile, const box_block *next) {
     const scheme *d = k->scheme;
     box_block weights = weights_of(d, tile);
@@ -149,7 +144,8 @@ static void make_tile(worker *k, const box_block *tile, const box_block *next) {
     open_tile(k, tile, next);
     d->kernels->make_target(&k->t);
     if (!k->target_is_direct)
-        finish(k, &(sum_block){k->target, NULL, d->target_floats, d->target_stride, &d->g.target, *tile});
+        finish_sums(d->g.problem, k->call,
+                    &(sum_block){k->target, NULL, d->target_floats, d->target_stride, &d->g.target, *tile});
 }
 
 static void make_tiles(worker *k, task_queue *queue) {
@@ -177,7 +173,8 @@ static void sum_share(worker *k, i64 slab, i64 split, float *totals) {
 static void finish_slab(const worker *k, i64 slab, float *totals) {
     const scheme *d = k->scheme;
     box_block tile = tile_at(d, slab * (tile_count(d) / slab_count(d)));
-    finish(k, &(sum_block){totals, NULL, d->weight_floats, d->weight_stride, &d->g.weights, weights_of(d, &tile)});
+    finish_sums(d->g.problem, k->call,
+                &(sum_block){totals, NULL, d->weight_floats, d->weight_stride, &d->g.weights, weights_of(d, &tile)});
 }
 
 /* The workspace is [slab][split]. */

@@ -14,10 +14,9 @@ typedef struct {
     geometry g;
     settings s;
     const depthwise_kernels *kernels;
-    i64 whole[BOX_AXES]; /* the target, less the groups past the last whole vector: they join the last slab */
-    /* On the innermost axis, pixels and taps this far apart move by the same number of source positions. */
-    i64 pixel_gap, tap_gap, source_gap;
-    i64 source_size[BOX_AXES];                                                     /* the most that a tile reaches */
+    i64 whole[BOX_AXES];       /* the target, less the groups past the last whole vector: they join the last slab */
+    tap_gaps gap;              /* on the innermost axis */
+    i64 source_size[BOX_AXES]; /* the most that a tile reaches */
     i64 source_stride[BOX_AXES], target_stride[BOX_AXES], weight_stride[BOX_AXES]; /* of the buffers */
     i64 source_floats, target_floats, weight_floats;
     tap_piece *pieces; /* of a row of the filter */

@@ -49,19 +49,8 @@ typedef struct {
 /* Axes from `unfolded` on are unfolded in any case. A row is a multiple of `row_unit` long. */
 flat_patch flat_patch_of(const flat_geometry *f, const i32 tile[PLACE_AXES], int unfolded, i64 row_unit);
 
-/* The cells of a plane that the source has: `count` of them after `skip`, from source position `first` on. */
-typedef struct {
-    i64 first, skip, count;
-} flat_run;
-
-/* For so many cells from `start` on, `step` apart in the source. */
-static inline flat_run flat_run_of(i64 start, i64 cells, i64 step, i64 source) {
-    i64 skip = start < 0 ? ceil_div(-start, step) : 0, end = min_of(ceil_div(max_of(source - start, 0), step), cells);
-    return (flat_run){start + skip * step, skip, max_of(end - skip, 0)};
-}
-
 /* A patch keeps its zeros from tile to tile. They must be laid again if a tile leaves out what the last one filled. */
-static inline bool flat_uncovers(flat_run was, flat_run now) {
+static inline bool flat_uncovers(plane_run was, plane_run now) {
     return was.count && (now.skip > was.skip || now.skip + now.count < was.skip + was.count);
 }
 

@@ -7,7 +7,7 @@
 
 enum { MOST_PHASES = 512, MOST_TILE_CELLS = 4096, MOST_BLOCK = 512, LEAST_BLOCK = 2 * DOT_SIDE };
 
-static bool is_packed(const dots_layout *l) { return l->f.g.problem->base.flags & KILN_PACKED_WEIGHTS; }
+static bool is_packed(const dots_layout *l) { return conv_is_packed(l->f.g.problem); }
 static i64 phases_of(const flat_geometry *f) {
     return f->axis[DEPTH].down * f->axis[HEIGHT].down * f->axis[WIDTH].down;
 }

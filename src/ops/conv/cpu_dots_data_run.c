@@ -47,7 +47,7 @@ typedef struct {
     box_block held; /* the part that `weights` are */
     bool has_zeros;
     i64 channels; /* that the patch was last filled with, and likewise: */
-    flat_run runs[PLACE_AXES][MOST_DOT_TAPS];
+    plane_run runs[PLACE_AXES][MOST_DOT_TAPS];
 } worker;
 
 /* How many source positions a cell has. */
@@ -62,7 +62,7 @@ static void place_patch(worker *k, const box_block *tile, i64 channels) {
         i64 fine = fineness(l, i), cells = (tile->size[i] + a->halo) * fine;
         padded |= a->padded;
         for (i64 plane = 0; plane < a->planes; plane++) {
-            flat_run run = flat_run_of(tile->start[i] * a->up + a->first[plane], cells, a->up / fine, a->source);
+            plane_run run = plane_run_of(tile->start[i] * a->up + a->first[plane], cells, a->up / fine, a->source);
             stale |= k->has_zeros && a->padded && flat_uncovers(k->runs[i][plane], run);
             k->runs[i][plane] = run;
         }
@@ -82,7 +82,7 @@ static void fill_patch(worker *k, const box_block *tile, const box_block *part) 
                  {{part->size[OUTER], 1, v->stride[CHANNEL]}}};
         i64 at = index * l->patch.plane_stride[OUTER] * l->cell_words, count = 1;
         for (i64 i = 0, rest = index; i < PLACE_AXES; rest /= l->patch.planes[i++]) {
-            flat_run run = k->runs[i][rest % l->patch.planes[i]];
+            plane_run run = k->runs[i][rest % l->patch.planes[i]];
             i64 fine = fineness(l, (int)i), stride = l->patch.stride[i] * l->cell_words / fine;
             b.axis[i + 1] = (box_axis){run.count, stride, v->stride[i] * (l->f.axis[i].up / fine)};
             if (run.count) b.offset += run.first * v->stride[i], at += run.skip * stride;
@@ -126,7 +126,7 @@ static void store_slice(const worker *k, const box_block *slice, i64 phase, floa
     }
     call moved = *k->call;
     moved.data[target.operand] = data;
-    ISA_PICK(p->base.device, conv_epilogue)->finish(p, &moved, &s);
+    finish_sums(p, &moved, &s);
 }
 
 /* `slice` starts `cell` cells into the patch. */

@@ -204,7 +204,7 @@ typedef struct {
     u32 *x, *dy;
     box_block block; /* of the weights */
     box_block tile;  /* the last; it has no cells at the start of a task */
-    flat_run runs[PLACE_AXES][MOST_DOT_TAPS];
+    plane_run runs[PLACE_AXES][MOST_DOT_TAPS];
 } worker;
 
 static void fill_x(worker *k, const box_block *tile) {
@@ -216,8 +216,8 @@ static void fill_x(worker *k, const box_block *tile) {
         const flat_axis *a = &l->f.axis[i];
         planes *= a->planes;
         for (i64 plane = 0; plane < a->planes; plane++) {
-            flat_run run =
-                flat_run_of(tile->start[i] * a->up + a->first[plane], tile->size[i] + a->halo, a->up, a->source);
+            plane_run run =
+                plane_run_of(tile->start[i] * a->up + a->first[plane], tile->size[i] + a->halo, a->up, a->source);
             stale |= !fresh && a->padded && flat_uncovers(k->runs[i][plane], run);
             k->runs[i][plane] = run;
         }
@@ -228,7 +228,7 @@ static void fill_x(worker *k, const box_block *tile) {
         i64 offset = k->block.start[GROUP] * v->stride[GROUP] + k->block.start[OUTER] * v->stride[CHANNEL];
         for (i64 i = 0, rest = index; i < PLACE_AXES; rest /= l->f.axis[i++].planes) {
             i64 plane = rest % l->f.axis[i].planes;
-            flat_run run = k->runs[i][plane];
+            plane_run run = k->runs[i][plane];
             count *= size[i] = run.count;
             if (count)
                 offset += run.first * v->stride[i],

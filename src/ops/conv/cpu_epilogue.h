@@ -26,3 +26,7 @@ typedef struct {
 } epilogue_kernels;
 
 ISA_DECLARE(const epilogue_kernels, conv_epilogue);
+
+static inline void finish_sums(const conv_problem *p, const call *c, const sum_block *sums) {
+    ISA_PICK(p->base.device, conv_epilogue)->finish(p, c, sums);
+}

@@ -48,7 +48,7 @@ void pack_all(const layout *l, const void *weights, float *packed) {
 }
 
 void packed_declare(kiln_plan *plan) {
-    if (!(plan->problem->flags & KILN_PACKED_WEIGHTS)) return;
+    if (!conv_is_packed(as_conv(plan->problem))) return;
     const layout *l = plan->state;
     plan->packed_bytes = packed_bytes(l);
     snprintf(plan->packed_form, sizeof plan->packed_form,

@@ -123,7 +123,7 @@ static void measure_lattice(way *w) {
     w->ends[SLAB] = steps_to(l->bundle, 4, groups, widest);
     w->ends[UNFOLDED] = (i8)(l->t.lanes == ACROSS_PIXELS ? windowed + 1 : 1);
     /* Narrow panels give many threads weights of their own. Packed weights keep one form for all batch sizes. */
-    bool narrows = l->t.lanes == ACROSS_CHANNELS && !(p->flags & KILN_PACKED_WEIGHTS) && p->threads > 2;
+    bool narrows = l->t.lanes == ACROSS_CHANNELS && !conv_is_packed(g->problem) && p->threads > 2;
     w->ends[HALVINGS] = 1;
     for (i64 panel = whole; narrows && panel > g->product->lanes && ceil_div(channels, panel) * groups < p->threads;
          panel /= 2)

@@ -32,6 +32,16 @@ typedef struct {
     i64 up, down, dilation, origin;
 } tap_rule;
 
+/* Pixels and taps this far apart move by the same number of source positions. */
+typedef struct {
+    i64 pixel, tap, source;
+} tap_gaps;
+
+static inline tap_gaps gaps_of(tap_rule r, i64 dilation) {
+    i64 common = r.up * r.down / gcd_of(r.up * r.down, dilation) * dilation;
+    return (tap_gaps){common / r.up, common / dilation, common / r.down};
+}
+
 /* Widely dilated taps meet padding on much of an axis. It is then cut into zones, each with only the taps that it
  * needs. */
 typedef struct {
@@ -84,6 +94,17 @@ typedef struct {
     i64 planes, length, step, plane_stride;
 } patch_axis;
 
+/* The positions of a plane that the source has: `count` from `first` on, which go after `skip` zeros. */
+typedef struct {
+    i64 first, skip, count;
+} plane_run;
+
+/* For a plane of `length` positions from `start` on, `step` apart, in a source of that size. */
+static inline plane_run plane_run_of(i64 start, i64 length, i64 step, i64 source) {
+    i64 skip = start < 0 ? ceil_div(-start, step) : 0, end = min_of(ceil_div(max_of(source - start, 0), step), length);
+    return (plane_run){start + skip * step, skip, max_of(end - skip, 0)};
+}
+
 /* The pixels of a tile that are in one phase or zone, and the taps that they use. */
 typedef struct {
     offset_pair *pixels, *terms; /* patch and pixel offsets; patch and weight offsets */
@@ -128,18 +149,26 @@ box box_of(const tensor_view *v, const box_block *block, const i64 stride[BOX_AX
 
 /* The `index`-th panel of a block's target channels. */
 static inline box_block panel_of(const layout *l, const box_block *block, i64 index) {
-    box_block panel = *block;
-    panel.start[CHANNEL] += index * l->panel;
-    panel.size[CHANNEL] = min_of(l->panel, block->size[CHANNEL] - index * l->panel);
-    return panel;
+    return box_block_part(*block, CHANNEL, l->panel, index);
 }
 
 /* The `index`-th bundle of a block's groups. */
 static inline box_block bundle_of(const layout *l, const box_block *block, i64 index) {
-    box_block bundle = *block;
-    bundle.start[GROUP] += index * l->bundle;
-    bundle.size[GROUP] = min_of(l->bundle, block->size[GROUP] - index * l->bundle);
-    return bundle;
+    return box_block_part(*block, GROUP, l->bundle, index);
+}
+
+/* For the weights' gradient: the tiles that cover the target's pixels, whatever the groups and channels. */
+static inline i64 pixel_tile_count(const geometry *g, const i64 tile[BOX_AXES]) {
+    const i64 *size = g->target.size;
+    return box_block_count((i64[]){size[OUTER], size[DEPTH], size[HEIGHT], size[WIDTH], 1, 1}, tile);
+}
+
+/* The `index`-th of them, with the groups and target channels of a block of the weights. */
+static inline box_block pixel_tile_at(const geometry *g, const i64 tile[BOX_AXES], const box_block *block, i64 index) {
+    const i64 *size = g->target.size;
+    box_block b = box_block_at((i64[]){size[OUTER], size[DEPTH], size[HEIGHT], size[WIDTH], 1, 1}, tile, index);
+    for (int i = GROUP; i < BOX_AXES; i++) b.start[i] = block->start[i], b.size[i] = block->size[i];
+    return b;
 }
 
 /* Adds the block of a tensor to what the thread will move next. */

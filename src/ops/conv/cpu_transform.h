@@ -1,7 +1,6 @@
 /* The transforms of Winograd's minimal filtering, on a vector of channels at a time.
  *
- * Along one axis, m outputs of a filter of r taps read n = m + r - 1 inputs, and cost n multiplications in place of m
- * r:
+ * Along one axis, m outputs of a filter of r taps read n = m + r - 1 inputs, and cost n multiplications, not m r:
  *
  *     outputs = collect(interpolate(inputs) * evaluate(taps))
  *     taps' gradient = collect(interpolate(inputs) * evaluate(outputs' gradient))

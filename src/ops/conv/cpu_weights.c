@@ -11,17 +11,7 @@
 
 enum { MOST_PIXELS = 512, ROUND_TILES = 128, MOST_WORKSPACE = 64 << 20, PIECE_FLOATS = 2048 };
 
-/* The target with one group and channel, whose blocks are the tiles. */
-static void places_of(const layout *l, i64 places[BOX_AXES]) {
-    for (int i = 0; i < BOX_AXES; i++) places[i] = i < PLACE_AXES ? l->g.target.size[i] : 1;
-}
-
-static i64 tile_count(const layout *l) {
-    i64 places[BOX_AXES];
-    places_of(l, places);
-    return box_block_count(places, l->tile);
-}
-
+static i64 tile_count(const layout *l) { return pixel_tile_count(&l->g, l->tile); }
 static i64 block_count(const layout *l) { return box_block_count(l->g.weights.size, l->chunk); }
 static i64 tile_bundles(const layout *l) { return l->tile[GROUP] / l->bundle; }
 /* A block's sums are [panel][bundle]. */
@@ -120,15 +110,6 @@ static void add_floats(const layout *l, float *to, const float *from, i64 count)
     l->g.box->add(to, from, &(box){KILN_F32, 1, 0, {{count, 1, 1}}}, 1);
 }
 
-/* The `index`-th tile, with the groups and target channels of a block of the weights. */
-static box_block tile_at(const layout *l, const box_block *block, i64 index) {
-    i64 places[BOX_AXES];
-    places_of(l, places);
-    box_block tile = box_block_at(places, l->tile, index);
-    for (int i = GROUP; i < BOX_AXES; i++) tile.start[i] = block->start[i], tile.size[i] = block->size[i];
-    return tile;
-}
-
 /* `panel` is one panel of the window's tile. */
 static void multiply(worker *k, const box_block *panel, float *sums) {
     const layout *l = k->layout;
@@ -179,7 +160,8 @@ static void sum_share(worker *k, const box_block *block, i64 split, float *sums)
     for (i64 first = begin; first < end; first += ROUND_TILES) {
         float *round = first == begin ? sums : memset(k->round, 0, (size_t)floats * sizeof *sums);
         for (i64 i = first; i < min_of(first + ROUND_TILES, end); i++) {
-            box_block tile = tile_at(l, block, i), next = tile_at(l, block, i + 1);
+            box_block tile = pixel_tile_at(&l->g, l->tile, block, i),
+                      next = pixel_tile_at(&l->g, l->tile, block, i + 1);
             add_tile(k, block, &tile, i + 1 < end ? &next : NULL, round);
         }
         if (round != sums) add_floats(l, sums, round, floats);
@@ -194,7 +176,7 @@ static void finish_block(const worker *k, const box_block *block, float *sums) {
         for (i64 j = 0; j * l->bundle < block->size[GROUP]; j++) {
             float *part = sums + (i * tile_bundles(l) + j) * l->weight_floats;
             sum_block s = {part, NULL, l->weight_floats, l->weight_stride, &l->g.weights, bundle_of(l, &panel, j)};
-            ISA_PICK(p->base.device, conv_epilogue)->finish(p, k->call, &s);
+            finish_sums(p, k->call, &s);
         }
     }
 }

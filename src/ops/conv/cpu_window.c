@@ -39,8 +39,7 @@ static bool place_plane(window *w, int axis, i64 plane, axis_taps *taps) {
     if (low > high) return false;
     for (i64 t = plane; t < count; t += a.planes)
         taps->offset[t] = plane * a.plane_stride + (taps->offset[t] - low) / a.step * l->patch_stride[axis];
-    i64 skip = ceil_div(max_of(-low, 0), a.step), end = ceil_div(max_of(min_of(high + 1, source) - low, 0), a.step);
-    w->runs[axis][plane] = (plane_run){low + skip * a.step, skip, end - skip};
+    w->runs[axis][plane] = plane_run_of(low, (high - low) / a.step + 1, a.step, source);
     return low < 0 || high >= source;
 }
 

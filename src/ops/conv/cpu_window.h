@@ -3,11 +3,6 @@
 
 #include "ops/conv/cpu_tiling.h"
 
-/* The positions of a plane that the source has: `count` from `first` on, which go after `skip` zeros. */
-typedef struct {
-    i64 first, skip, count;
-} plane_run;
-
 typedef struct {
     const layout *layout;
     float *patch; /* a buffer, or a place in the source if that is read in place */

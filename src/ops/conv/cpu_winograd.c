@@ -17,7 +17,7 @@ static i64 runs_over(i64 size, i64 ways, i64 length) {
 }
 
 i64 winograd_tiles(const winograd_axis *a, i64 size) {
-    return runs_over(ceil_div(size, a->phases), a->pixel_gap / a->phases, a->outputs);
+    return runs_over(ceil_div(size, a->phases), a->gap.pixel / a->phases, a->outputs);
 }
 
 i64 winograd_block_tiles(const winograd *w, const box_block *block) {
@@ -34,12 +34,11 @@ static void set_form(winograd *w, i32 points, i32 outputs) {
     for (int i = OUTER; i < PLACE_AXES; i++) {
         tap_rule r = w->g.rule[i];
         winograd_axis *a = &w->axis[i];
-        i64 taps = i == OUTER ? 1 : w->g.weights.size[i], dilation = llabs(r.dilation);
-        i64 common = r.up * r.down / gcd_of(r.up * r.down, dilation) * dilation;
-        *a = (winograd_axis){1, 1, 1, common / r.up, common / dilation, common / r.down, r.down};
+        i64 taps = i == OUTER ? 1 : w->g.weights.size[i];
+        *a = (winograd_axis){1, 1, 1, gaps_of(r, llabs(r.dilation)), r.down};
         if (i == w->row_axis || (i == HEIGHT && points < ROW_POINTS))
             a->points = points, a->outputs = outputs, a->taps = points - outputs + 1;
-        a->pieces = runs_over(ceil_div(taps, a->phases), a->tap_gap / a->phases, a->taps);
+        a->pieces = runs_over(ceil_div(taps, a->phases), a->gap.tap / a->phases, a->taps);
         w->points *= a->points * a->phases, w->pieces *= a->pieces;
     }
 }
@@ -141,7 +140,7 @@ static winograd_costs costs_of(const winograd *w, double weights) {
 static double weight_cycles(const winograd *w) {
     const i64 *all = w->g.weights.size, size[] = {min_of(all[OUTER], LINE_FLOATS), all[DEPTH], all[HEIGHT], all[WIDTH]};
     double moving = staging_cycles(w, &w->g.weights, size, min_of(all[CHANNEL], WIDEST_PANEL));
-    if (w->g.problem->base.flags & KILN_PACKED_WEIGHTS) moving = (double)places_in(size) / 8;
+    if (conv_is_packed(w->g.problem)) moving = (double)places_in(size) / 8;
     return 0.6 * moving / (double)size[OUTER] + (double)w->pieces * transform_cycles(w, 4.1);
 }
 
@@ -151,7 +150,7 @@ static double weight_cycles(const winograd *w) {
 static void shape_block(winograd *w, i64 tiles, i64 widest) {
     for (int i = WIDTH; i >= OUTER; i--) {
         const winograd_axis *a = &w->axis[i];
-        i64 size = w->g.target.size[i], unit = a->outputs * a->pixel_gap;
+        i64 size = w->g.target.size[i], unit = a->outputs * a->gap.pixel;
         i64 most = (i == WIDTH ? widest : tiles) * a->outputs * a->phases;
         w->s.block[i] = (i32)min_of(size, even_block(size, most, unit));
         tiles = max_of(tiles / winograd_tiles(a, w->s.block[i]), 1);

@@ -28,8 +28,7 @@ typedef struct {
 
 typedef struct {
     i64 points, outputs, taps; /* of a tile; all 1 if the axis is not transformed */
-    /* Pixels and taps this far apart move by the same number of source positions. */
-    i64 pixel_gap, tap_gap, source_gap;
+    tap_gaps gap;
     i64 phases, pieces; /* the pieces are those of one phase */
 } winograd_axis;
 
@@ -83,7 +82,7 @@ void winograd_propose(const conv_problem *p, winograd_judge *judge, proposals *o
 /* Makes these settings the best, unless they need too much workspace. */
 void winograd_keep(winograd_best *best, const winograd *w, double seconds, i64 workspace_floats);
 
-/* Works out the sizes of the buffers. A transformed source has `channels`, and transformed weights `weight_channels`.
+/* Sizes the buffers. A transformed source has `channels`, and transformed weights `weight_channels`.
  */
 void winograd_lay_out(winograd *w, i64 channels, i64 weight_channels);
 /* The geometry and settings of the plan's candidate. */
@@ -103,9 +102,7 @@ static inline i64 winograd_whole_channels(const winograd *w) {
 
 /* The `index`-th panel of a block's filters. */
 static inline box_block winograd_panel(const winograd *w, box_block block, i64 index) {
-    block.start[CHANNEL] += index * w->s.panel;
-    block.size[CHANNEL] = min_of(w->s.panel, block.size[CHANNEL] - index * w->s.panel);
-    return block;
+    return box_block_part(block, CHANNEL, w->s.panel, index);
 }
 
 /* The weights of the chunk that starts at a channel, for the group and the filters of a block. */

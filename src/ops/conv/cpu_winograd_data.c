@@ -326,8 +326,8 @@ static void open_worker(worker *k, const winograd *w, const call *c) {
     if (w->g.target.size[CHANNEL] % w->g.product->lanes) /* for the idle lanes */
         memset(k->sums, 0, (size_t)winograd_floats(w, w->sum_point) * sizeof(float));
     bool crowded = spilled_share(w->g.problem, (double)thread_floats(w)) > 0.3;
-    k->source_is_far = (w->s.source_ahead || crowded);
-    k->weights_are_far = (w->s.making == MADE_AHEAD || (w->s.making == MADE_BY_THREAD && crowded));
+    k->source_is_far = w->s.source_ahead || crowded;
+    k->weights_are_far = w->s.making == MADE_AHEAD || (w->s.making == MADE_BY_THREAD && crowded);
 }
 
 static void run_thread(const winograd *w, const call *c, task_queue *queue) {

@@ -43,8 +43,8 @@ static i64 lowest_tap(const winograd *w, int axis, i64 phase, i64 piece) {
     tap_rule r = w->g.rule[axis];
     i64 first = 0;
     while (r.down > 1 && (phase + first * r.dilation + r.origin) % r.down) first++;
-    return first + interleaved(piece, a->tap_gap / a->phases, a->phases, a->taps) +
-           (r.dilation < 0) * (a->taps - 1) * a->tap_gap;
+    return first + interleaved(piece, a->gap.tap / a->phases, a->phases, a->taps) +
+           (r.dilation < 0) * (a->taps - 1) * a->gap.tap;
 }
 
 /* A bit for each of `count` positions, `gap` apart, that lies in [0, size). */
@@ -65,14 +65,14 @@ static i64 list_axis(const winograd *w, side s, int axis, const box_block *block
     const winograd_axis *a = &w->axis[axis];
     tap_rule r = w->g.rule[axis];
     i64 tiles = s == WEIGHTS ? 1 : winograd_tiles(a, block->size[axis]), pieces = s == TARGET ? 1 : a->pieces;
-    i64 gap = s == SOURCE ? a->source_gap : s == TARGET ? a->pixel_gap : r.dilation < 0 ? -a->tap_gap : a->tap_gap;
+    i64 gap = s == SOURCE ? a->gap.source : s == TARGET ? a->gap.pixel : r.dilation < 0 ? -a->gap.tap : a->gap.tap;
     i64 elements = s == SOURCE ? a->points : s == TARGET ? a->outputs : a->taps;
     for (i64 phase = 0; phase < a->phases; phase++) {
         for (i64 piece = 0; piece < pieces; piece++) {
             i64 tap = s == TARGET ? 0 : lowest_tap(w, axis, phase, piece);
             i64 origin = ((block->start[axis] + phase) * r.up + tap * r.dilation + r.origin) / r.down;
             for (i64 tile = 0; tile < tiles; tile++) {
-                i64 along = interleaved(tile, a->pixel_gap / a->phases, 1, a->outputs);
+                i64 along = interleaved(tile, a->gap.pixel / a->phases, 1, a->outputs);
                 i64 first = s == SOURCE   ? origin + along * r.up - held->start[axis]
                             : s == TARGET ? phase + along * a->phases
                                           : tap;
@@ -102,9 +102,9 @@ static transform plan_transform(const winograd_mover *m, side s, const box_block
     tile_line *lines = m->lines;
     for (int i = WIDTH; i > OUTER; i--) {
         const winograd_axis *a = &w->axis[i];
-        i64 tap_gap = w->g.rule[i].dilation < 0 ? -a->tap_gap : a->tap_gap;
+        i64 tap_gap = w->g.rule[i].dilation < 0 ? -a->gap.tap : a->gap.tap;
         int to = i == w->row_axis ? WIDTH : i == WIDTH ? w->row_axis : i; /* the kernel's rows are its widths */
-        t.step[to] = (s == SOURCE ? a->source_gap : s == TARGET ? a->pixel_gap : tap_gap) * stride[i];
+        t.step[to] = (s == SOURCE ? a->gap.source : s == TARGET ? a->gap.pixel : tap_gap) * stride[i];
         steps.element = stride[i];
         t.lines[to] = lines;
         lines += t.count[to] = list_axis(w, s, i, block, held, steps, lines);
@@ -188,12 +188,12 @@ void target_from_points(winograd_mover *m, const box_block *block, float *points
     t.kind = COLLECT;
     run_transform(m, &t, in_place ? fetch(m, v, block, v->stride) : m->staging, points, block->size[CHANNEL]);
     sum_block sums = {m->staging, NULL, floats, staged, v, *block};
-    if (!in_place) ISA_PICK(p->base.device, conv_epilogue)->finish(p, m->call, &sums);
+    if (!in_place) finish_sums(p, m->call, &sums);
 }
 
 /* ---- The weights ---- */
 
-static bool is_packed(const winograd *w) { return w->g.problem->base.flags & KILN_PACKED_WEIGHTS; }
+static bool is_packed(const winograd *w) { return conv_is_packed(w->g.problem); }
 
 i64 winograd_weight_strides(const winograd *w, i64 stride[BOX_AXES]) {
     box_block one = winograd_chunk(w, &(box_block){0}, 0);

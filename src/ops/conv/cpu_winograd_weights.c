@@ -9,16 +9,7 @@
 /* The transforms magnify the rounding of sums, so neither a block nor a share may be long. */
 enum { MOST_TILES = 200, MOST_BLOCKS = 128 };
 
-/* The target with one group and filter, whose blocks are shared out. */
-static void places_of(const winograd *w, i64 places[BOX_AXES]) {
-    for (int i = 0; i < BOX_AXES; i++) places[i] = i < PLACE_AXES ? w->g.target.size[i] : 1;
-}
-
-static i64 block_count(const winograd *w) {
-    i64 places[BOX_AXES];
-    places_of(w, places);
-    return box_block_count(places, w->block);
-}
+static i64 block_count(const winograd *w) { return pixel_tile_count(&w->g, w->block); }
 
 /* The weights, less the odd channels, and how they are cut into the tasks' ranges or into parts: a chunk of a panel. */
 typedef struct {
@@ -94,7 +85,9 @@ static void consider_splits(winograd *w, const winograd_costs *c, const range_co
     for (i64 i = 0, last = 0; i < COUNT(choices) && last < blocks; i++) {
         if (choices[i] <= last || (!i && choices[1] > 1)) continue;
         last = choices[i];
-        w->s.splits = (i32)min_of(round_up(ceil_div(blocks, MOST_BLOCKS), choices[i]), blocks);
+        i64 splits = min_of(round_up(ceil_div(blocks, MOST_BLOCKS), choices[i]), blocks);
+        if (splits > INT32_MAX) return;
+        w->s.splits = (i32)splits;
         double seconds = estimate(w, c, r, blocks);
         if (seconds >= best->seconds) continue;
         winograd_lay_out(w, w->s.channels, w->s.chunk);
@@ -146,15 +139,6 @@ typedef struct {
     winograd_mover m;
 } worker;
 
-/* The `index`-th block, with the range's group and filters. */
-static box_block block_at(const worker *k, i64 index) {
-    i64 places[BOX_AXES];
-    places_of(k->w, places);
-    box_block block = box_block_at(places, k->w->block, index);
-    for (int i = GROUP; i < BOX_AXES; i++) block.start[i] = k->range.start[i], block.size[i] = k->range.size[i];
-    return block;
-}
-
 static float *share_of(const worker *k, const box_block *part, i64 split) {
     weight_grid g = parts_of(k->w);
     i64 index = 0;
@@ -166,7 +150,7 @@ static void finish_part(const worker *k, const box_block *part, float *values) {
     const conv_problem *p = k->w->g.problem;
     i64 stride[BOX_AXES], floats = round_up(part->size[OUTER] * winograd_weight_strides(k->w, stride), LINE_FLOATS);
     sum_block sums = {values, NULL, floats, stride, &k->w->g.weights, *part};
-    ISA_PICK(p->base.device, conv_epilogue)->finish(p, k->m.call, &sums);
+    finish_sums(p, k->m.call, &sums);
 }
 
 /* Adds a block to the sums of one part, and asks meanwhile for all but the `kept` lowest lines of the lookahead. */
@@ -225,7 +209,8 @@ static void sum_share(worker *k) {
     i64 panels = ceil_div(k->range.size[CHANNEL], w->s.panel);
     i64 step = keeps_sums(w) ? w->s.channels / w->s.chunk * winograd_floats(w, w->weight_point) : 0;
     for (i64 i = begin; i < end; i++) {
-        box_block block = block_at(k, i), next = block_at(k, min_of(i + 1, end - 1));
+        box_block block = pixel_tile_at(&w->g, w->block, &k->range, i);
+        box_block next = pixel_tile_at(&w->g, w->block, &k->range, min_of(i + 1, end - 1));
         source_to_points(&k->m, &block, low, high, k->source);
         lookahead_clear(ahead);
         if (i + 1 < end) expect_source(&k->m, &next, low, high);
@@ -245,8 +230,8 @@ static void join_shares(const worker *k) {
     enum { SLICE = 4 };
     const winograd *w = k->w;
     weight_grid g = parts_of(w);
-    i64 stride[BOX_AXES], channel_floats = winograd_weight_strides(w, stride),
-                          slices = ceil_div(w->widest_chunk, SLICE);
+    i64 stride[BOX_AXES], channel_floats = winograd_weight_strides(w, stride);
+    i64 slices = ceil_div(w->widest_chunk, SLICE);
 #pragma omp barrier
 #pragma omp for schedule(static) nowait
     for (i64 i = 0; i < count_of(g) * slices; i++) {

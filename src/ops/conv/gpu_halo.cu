@@ -36,7 +36,7 @@ DEVICE void add_product(float *sums, const u32 *packs, const u32 *weights) {
     mma_16x8(sums, packs, weights[0], weights[1], elem());
 }
 
-/* The matrix unit rounds its sums towards zero, which f32 would notice in a long one. So there each step starts anew.
+/* The matrix unit rounds its sums towards zero, which f32 notices in a long one. So there each step starts anew.
  */
 DEVICE void multiply_step(cell_sums &sums, const halo_args &args, pack_column column, const u32 *table) {
     u32 weights[ROW_TAPS][N_TILES][4];

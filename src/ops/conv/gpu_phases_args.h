@@ -3,8 +3,7 @@
 
 #include "blocks/gpu/gemm_args.h"
 
-/* Phase p meets tap t if the stride divides p + lift - t dilation. The quotient less `lifted` is then a position of y.
- */
+/* Phase p meets tap t if the stride divides p + lift - t dilation. The quotient less `lifted` is a position of y. */
 typedef struct {
     divisor stride;
     i64 dilation, lift,

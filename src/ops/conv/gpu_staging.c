@@ -9,9 +9,7 @@ const int *conv_inputs(const conv_problem *p) {
 
 static const kiln_tensor *tensor_of(const conv_problem *p, int index) { return &p->base.operands[index].tensor; }
 static i64 groups_in(const conv_problem *p, int index) { return index == CONV_W ? 1 : p->groups; }
-static bool is_packed(const conv_problem *p, int index) {
-    return index == CONV_W && p->base.flags & KILN_PACKED_WEIGHTS;
-}
+static bool is_packed(const conv_problem *p, int index) { return index == CONV_W && conv_is_packed(p); }
 
 kiln_tensor staged_tensor(const conv_problem *p, int staging, int index) {
     bool staged = index != p->output && staging >> (index == conv_inputs(p)[1]) & 1;

@@ -1,4 +1,4 @@
-/* Channels-last depthwise convolution on a GPU, all three passes: choosing the walks, and launching. See gpu_walk.cuh.
+/* Channels-last depthwise convolution on a GPU, all three passes: choosing and launching walks. See gpu_walk.cuh.
  */
 #include "ops/conv/gpu_window.h"
 
@@ -45,7 +45,7 @@ static i64 registers_of(const window_problem *w, const config *c) {
         values + c->ahead * words * (loads_of(w, c) + (w->weights ? c->columns : 0)) + (w->weights ? 30 : 36), 8);
 }
 
-/* Threads on a unit at once. The registers were counted on Hopper, and a large block cannot give way if it needs more.
+/* Threads on a unit at once. Registers were counted on Hopper; a large block cannot give way if it needs more.
  */
 static int resident_threads(const window_problem *w, const config *c) {
     i64 spare = w->weights && w->conv->base.device->gpu.capability != 90 ? 16 : 0;

@@ -182,7 +182,7 @@ KERNEL(ctc, ctc_args, THREADS, 1) {
 
 #else
 
-/* The part of the total that comes through a state at this step; for a gradient by probabilities, divided by its own.
+/* The part of the total that passes a state at this step; for a gradient by probabilities, divided by its own.
  */
 DEVICE float share_of(const ctc_args &args, const step &s, chance total, int state) {
     chance before = args.arrivals[s.row * args.states + state];

@@ -1,18 +1,17 @@
 /* Pooling on a CPU, forward and backward.
  * Tile:  a box of the result (y or dx), held in f32 with the channels innermost.
  * Flow:  stage the box of the other side that the tile depends on, in pieces if a window is large; let each window meet
- *        the part of x that is staged; store the tile once. Meanwhile ask for the tile's memory and the next one's
- * source.
+ *        the part of x that is staged; store the tile once. Meanwhile ask for its memory and the next source.
  * Why:   every window is then a loop over whole vectors, whatever the layout, type, stride or padding, and no two
  *        threads add to the same dx. */
 #include "blocks/cpu/box.h"
 #include "blocks/cpu/patch.h"
+#include "blocks/cpu/tasks.h"
 #include "blocks/cpu/vec.h"
 #include "ops/pooling/pooling.h"
 #include <math.h>
 
 typedef i64 index_t;
-#include "blocks/cpu/tasks.h"
 #include "ops/pooling/axis_inline.h"
 
 enum { X_FLOATS = 16384, Y_FLOATS = 8192, MOST_CHANNELS = 256, GROUP = 4, GROUP_FLOATS = GROUP * LANES, NO_INDEX = -1 };
@@ -310,7 +309,7 @@ void FN(pooling_vectors)(const pooling_problem *p, const call *c) {
         j.method = p->backward ? TO_LARGEST : p->given.indices.type ? LARGEST_AND_WHERE : LARGEST;
     choose_tile(&j);
     i64 tiles = box_block_count(j.whole, j.tile);
-#pragma omp parallel for num_threads(threads_up_to(p->base.threads)) if (tiles > 1 &&                                  \
-                                                                         p->base.flops > 2 * ELEMENTS_PER_THREAD)
+    bool shared = tiles > 1 && p->base.flops > 2 * ELEMENTS_PER_THREAD;
+#pragma omp parallel for num_threads(threads_up_to(p->base.threads)) if (shared)
     for (i64 i = 0; i < tiles; i++) run_tile(&j, i);
 }

@@ -1,4 +1,4 @@
-/* What follows a step's products on a CPU: the cells' formulas and their gradients, for a span of one sequence's units.
+/* What follows a step's products on a CPU: the cells' formulas and gradients, for a span of one sequence's units.
  */
 #pragma once
 

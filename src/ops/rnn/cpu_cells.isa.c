@@ -139,7 +139,7 @@ INLINE void finish_vector(const span *s, bool forward, u32 cell, u32 type, i64 j
     else h_backward(s, cell, type, j, n);
 }
 
-/* Whole vectors of dense f32 have a loop with no choices in it. It works from copies, which its stores cannot change.
+/* Whole vectors of dense f32 have a loop with no choices. It works from copies, which its stores cannot change.
  */
 INLINE void finish(span s, bool forward, u32 cell, u32 type) {
     rnn_layer l = *s.l;

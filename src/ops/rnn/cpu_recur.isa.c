@@ -133,8 +133,8 @@ static void expect_input(const context *c, const shift *s, lookahead *ahead) {
     for (i64 i = 0; x->column == 1 && i < s->roster.count; i++) {
         uintptr_t row = (uintptr_t)x->data +
                         (uintptr_t)(s->roster.input_rows[i].a + (s->strand.direction ? -step : step)) * sizeof(float);
-        lookahead_add(ahead, (const void *)row, c->input->width * (i64)sizeof(float), 1,
-                      0); /* NOLINT(performance-no-int-to-ptr) */
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the tensor */
+        lookahead_add(ahead, (const void *)row, c->input->width * (i64)sizeof(float), 1, 0);
     }
 }
 
@@ -229,11 +229,13 @@ __attribute__((noinline)) static void multiply_words(const context *c, const shi
 static void multiply_in_place(const context *c, const shift *s, group g) {
     rnn_cpu_stage shape = c->layout->stage[s->stage];
     char *weights = (char *)weights_of(c, s->stage, s->strand.direction);
+    i64 units = min_of(g.units, shape.units - g.first);
     for (i64 i = 0; i < shape.gates; i++) {
         i64 gate = s->backwards ? shape.gates - 1 - i : i, row = gate_row(c, s->stage, gate) + g.first;
         matrix b = {c->p->type, weights + row * shape.depth * type_bytes(c->p->type), 1, shape.depth};
-        for (const offset_pair *r = s->roster.rows; r < s->roster.rows + s->roster.multiplied; r++) FN(matmul_row)
-        (s->sums + r->other + gate * g.units, c->states + r->a, b, min_of(g.units, shape.units - g.first), shape.depth);
+        for (const offset_pair *r = s->roster.rows; r < s->roster.rows + s->roster.multiplied; r++) {
+            FN(matmul_row)(s->sums + r->other + gate * g.units, c->states + r->a, b, units, shape.depth);
+        }
     }
 }
 

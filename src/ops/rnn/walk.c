@@ -54,8 +54,7 @@ static void *reserve_of(const rnn_job *job, int part, i64 layer) {
 }
 
 /* The dense rows that a layer reads, or their gradient. One area serves all layers: a product is done with it before
- * the recurrence writes it, or the other way round. Fused layers take turns with the area of u, which they leave free.
- */
+ * the recurrence writes it, or the other way round. Fused layers alternate with the area of u, which is free. */
 static void *input_of(const rnn_job *job, i64 layer) {
     const rnn_problem *p = problem_of(job);
     if (!layer) return stages_x(p) ? area_of(job, STAGED_X) : job->call->data[RNN_X];

@@ -52,8 +52,7 @@ struct rnn_job {
     const kiln_plan *plan;
     const call *call;
     rnn_timeline time;
-    bool fused; /* W x is left to the steps. Only for a forward pass that has no projection and does not skip its input.
-                 */
+    bool fused; /* W x is left to the steps. Only in a forward pass with no projection or skip input. */
 };
 
 /* A multiple of WORKSPACE_ALIGNMENT. */
@@ -61,8 +60,7 @@ size_t rnn_walk_bytes(const rnn_problem *p);
 kiln_status rnn_walk(const rnn_job *job);
 
 /* The sizes and strides of a kind of product; false if the pass has none. When the walk gives the pointers, each is a
- * multiple of `hidden` elements plus a multiple of `width` elements past the start of an operand or of the workspace.
- */
+ * multiple of `hidden` elements plus a multiple of `width` elements past the start of an operand or workspace. */
 bool rnn_product_form(const rnn_problem *p, rnn_product_kind kind, rnn_product *m);
 /* Whether the walk will call `move`. */
 bool rnn_walk_moves(const rnn_problem *p);

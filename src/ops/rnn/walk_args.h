@@ -47,8 +47,7 @@ typedef struct {
     float *c_before;
 } rnn_layer;
 
-/* At live steps,  to[j] = dropout(sum over k < terms of from[k * width + j])  for j < width. The two may be one view.
- */
+/* At live steps,  to[j] = dropout(sum over k < terms of from[k * width + j])  for j < width. They may be one view. */
 typedef struct {
     rnn_timeline time;
     rnn_view from, to;

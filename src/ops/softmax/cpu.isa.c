@@ -114,8 +114,8 @@ static void run_group(const reduce_group *g, const void *context) {
     patch_buffer tops, sums, held[HELD_PATCHES];
     j.group = g, j.tops = tops.at, j.sums = sums.at, j.held = held;
     if (!backward) FN(reduce_group_join)(g, (reducer){TERM_PLAIN, JOIN_LARGEST}, first_input, &j, NULL, tops.at);
-    FN(reduce_group_join)
-    (g, (reducer){0}, backward ? gradient_terms : exponentials, &j, j.call->data[SOFTMAX_OUT], sums.at);
+    reduce_source *terms = backward ? gradient_terms : exponentials;
+    FN(reduce_group_join)(g, (reducer){0}, terms, &j, j.call->data[SOFTMAX_OUT], sums.at);
     for (i64 i = 0, rows = patch_elements(&g->results); !backward && i < rows; i += LANES) {
         vec sum = vec_load_n(sums.at + i, rows - i);
         vec_store(sums.at + i, j.problem->log ? vec_log(sum) : 1 / sum);

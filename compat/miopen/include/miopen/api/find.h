@@ -86,8 +86,7 @@ MIOPEN_EXPORT miopenStatus_t miopenSetFindOptionTuning(miopenFindOptions_t optio
 MIOPEN_EXPORT miopenStatus_t miopenSetFindOptionResultsOrder(miopenFindOptions_t options,
                                                              miopenFindResultsOrder_t value);
 MIOPEN_EXPORT miopenStatus_t miopenSetFindOptionWorkspaceLimit(miopenFindOptions_t options, size_t value);
-/* Its size takes the place of the limit. kiln measures on buffers of its own, so preallocated ones are never touched.
- */
+/* Its size takes the place of the limit. kiln measures on buffers of its own, and never touches preallocated ones. */
 MIOPEN_EXPORT miopenStatus_t miopenSetFindOptionPreallocatedWorkspace(miopenFindOptions_t options, void *buffer,
                                                                       size_t size);
 MIOPEN_EXPORT miopenStatus_t miopenSetFindOptionPreallocatedTensor(miopenFindOptions_t options,

@@ -73,7 +73,7 @@ MIOPEN_EXPORT miopenStatus_t miopenGetRNNLayerParamSize(miopenHandle_t handle, m
                                                         miopenTensorDescriptor_t xDesc, int paramID, size_t *numBytes);
 MIOPEN_EXPORT miopenStatus_t miopenGetRNNLayerBiasSize(miopenHandle_t handle, miopenRNNDescriptor_t rnnDesc, int layer,
                                                        int biasID, size_t *numBytes);
-/* These four set the block's descriptor, and then give its offset or copy it to the device memory, unless that is NULL.
+/* These four set the block's descriptor, then give its offset or copy it to device memory, unless that is NULL.
  */
 MIOPEN_EXPORT miopenStatus_t miopenGetRNNLayerParamOffset(miopenRNNDescriptor_t rnnDesc, int layer,
                                                           miopenTensorDescriptor_t xDesc, int paramID,
@@ -98,8 +98,7 @@ MIOPEN_EXPORT miopenStatus_t miopenSetRNNLayerBias(miopenHandle_t handle, miopen
                                                    void *w, int biasID, miopenTensorDescriptor_t biasDesc,
                                                    const void *layerBias);
 
-/* ---- Calls with a descriptor of (batch, width) for each step. The batch never grows from one step to the next. ----
- */
+/* ---- Calls with a descriptor of (batch, width) for each step. The batch never grows from step to step. ---- */
 
 MIOPEN_EXPORT miopenStatus_t miopenGetRNNWorkspaceSize(miopenHandle_t handle, miopenRNNDescriptor_t rnnDesc,
                                                        int sequenceLen, const miopenTensorDescriptor_t *xDesc,
