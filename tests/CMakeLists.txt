@@ -140,6 +140,9 @@ foreach(device cpu cuda)
     endforeach()
 endforeach()
 
+add_test(NAME huge:cpu:heads CONFIGURATIONS huge COMMAND edges cpu f16 vast.txt above31 attention.heads.tiny)
+set_tests_properties(huge:cpu:heads PROPERTIES LABELS huge)
+
 add_executable(released_abi abi/released.c)
 target_link_libraries(released_abi PRIVATE kiln amdhip64 ${CMAKE_DL_LIBS})
 add_test(NAME released_abi COMMAND released_abi ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

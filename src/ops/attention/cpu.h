@@ -30,7 +30,8 @@ typedef struct {
 
 /* What a thread knows of one row of its block. */
 typedef struct {
-    i32 query, head;
+    i64 head;
+    i32 query;
     i32 first, end;    /* the keys that it sees */
     float max, factor; /* backward: p = e^(z - max) factor. Forward: the largest z so far, and in the end the sum. */
     float delta;       /* backward */

@@ -6,9 +6,10 @@
 block FN(block_open)(const worker *w, i64 batch, i64 first_head, i64 heads, i64 start, i64 count) {
     sequence s = attention_sequence(w->p, w->c, batch);
     count = min_of(count, heads * w->p->rule.queries - start);
-    i32 query = (i32)(start / heads), turn = (i32)(start % heads);
+    i32 query = (i32)(start / heads);
+    i64 turn = start % heads;
     for (block_row *r = rows_of(w); r < rows_of(w) + count; r++) {
-        *r = (block_row){query, (i32)first_head + turn, first_key(s, query), end_key(s, query), .max = -INFINITY};
+        *r = (block_row){first_head + turn, query, first_key(s, query), end_key(s, query), .max = -INFINITY};
         if (++turn == heads) turn = 0, query++;
     }
     return (block){batch, first_head, heads, start, count, max_of(min_of(count, heads * s.queries - start), 0), s};
