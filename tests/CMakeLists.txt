@@ -141,7 +141,8 @@ foreach(device cpu cuda)
 endforeach()
 
 add_test(NAME huge:cpu:heads CONFIGURATIONS huge COMMAND edges cpu f16 vast.txt above31 attention.heads.tiny)
-set_tests_properties(huge:cpu:heads PROPERTIES LABELS huge)
+add_test(NAME huge:sim:far32 CONFIGURATIONS huge COMMAND edges sim:32 f16 passes.txt far32)
+set_tests_properties(huge:cpu:heads huge:sim:far32 PROPERTIES LABELS huge)
 
 add_executable(released_abi abi/released.c)
 target_link_libraries(released_abi PRIVATE kiln amdhip64 ${CMAKE_DL_LIBS})

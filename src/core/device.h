@@ -83,8 +83,8 @@ struct kiln_device {
     struct {
         cpu_isa isa;
         cpu_dots dots;
-        i64 l1_bytes, l2_bytes;
-        bool slow_last_cache; /* it gives a core only about 10 GB/s */ /* of one core */
+        i64 l1_bytes, l2_bytes; /* of one core */
+        bool slow_last_cache;   /* it gives a core only about 10 GB/s */
     } cpu;
 
     struct {

@@ -44,7 +44,7 @@ static inline void lookahead_step(lookahead *l) {
     i64 left = p->left, wanted = l->step;
     l->lines -= wanted;
     while (wanted--) {
-        __builtin_prefetch((const void *)next, 0, 2); /* NOLINT(performance-no-int-to-ptr): it may pass the tensor */
+        __builtin_prefetch((const void *)next, 0, 2); /* it may pass the tensor */
         next += LINE_BYTES;
         if (--left) continue;
         if (--p->rows) next += (uintptr_t)p->gap, left = p->row_lines;

@@ -133,7 +133,6 @@ static void expect_input(const context *c, const shift *s, lookahead *ahead) {
     for (i64 i = 0; x->column == 1 && i < s->roster.count; i++) {
         uintptr_t row = (uintptr_t)x->data +
                         (uintptr_t)(s->roster.input_rows[i].a + (s->strand.direction ? -step : step)) * sizeof(float);
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the tensor */
         lookahead_add(ahead, (const void *)row, c->input->width * (i64)sizeof(float), 1, 0);
     }
 }
