@@ -15,6 +15,7 @@
 #include <stdlib.h>
 
 enum { SKIPPED = 77, MOST_SOLVERS = 8 };
+enum { MOST_OPEN = 5 }; /* each trial takes up to 11,000 of the 65,530 mappings that Linux allows a process */
 
 static kiln_device *device;
 static u32 type = KILN_F32;
@@ -117,7 +118,8 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     int line_count, count = 0, failures = 0;
     problem_line *lines = lines_read(argv[3], &line_count);
-#pragma omp parallel for schedule(dynamic) reduction(+ : count, failures) if (device->kind == DEVICE_GPU)
+    bool on_gpu = device->kind == DEVICE_GPU;
+#pragma omp parallel for schedule(dynamic) reduction(+ : count, failures) num_threads(MOST_OPEN) if (on_gpu)
     for (int i = 0; i < line_count; i++)
         if (argc < 6 || !fnmatch(argv[5], lines[i].name, FNM_EXTMATCH))
             count++, failures += check_line(&lines[i], argv[4]);

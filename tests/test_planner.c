@@ -115,6 +115,21 @@ static void a_workspace_limit_is_honoured_to_the_byte(void **state) {
                    KILN_UNSUPPORTED, "needs 4224 bytes of workspace, and the limit is 9");
 }
 
+static void a_workspace_must_fit_beside_the_tensors(void **state) {
+    (void)state;
+    found(NULL, 1);
+    u64 tensors = kiln_tensor_bytes(&conv.x) + kiln_tensor_bytes(&conv.w) + kiln_tensor_bytes(&conv.y);
+    device->memory_bytes = tensors + choices[0].workspace_bytes;
+    assert_string_equal(found(NULL, 8), "abcd");
+    device->memory_bytes--;
+    assert_string_equal(found(NULL, 8), "bcd");
+    assert_int_equal(planned(OPTIONS(.choice = "mock.gemm tile=a")), 'a');
+    device->memory_bytes = tensors;
+    assert_int_equal(planned(NULL), 'c');
+    device->memory_bytes--;
+    assert_string_equal(found(NULL, 8), "abcd");
+}
+
 static void measuring_reorders_and_skips_the_implausible(void **state) {
     (void)state;
     assert_string_equal(found(OPTIONS(.effort = KILN_MEASURE), 8), "bca");
@@ -195,6 +210,7 @@ int main(void) {
         TEST(a_choice_from_another_version_gets_a_stand_in),
         TEST(the_reference_is_never_a_fallback),
         TEST(a_workspace_limit_is_honoured_to_the_byte),
+        TEST(a_workspace_must_fit_beside_the_tensors),
         TEST(measuring_reorders_and_skips_the_implausible),
         TEST(a_plan_measures_once_and_find_every_time),
         TEST(measuring_among_a_choice_records_nothing),

@@ -148,6 +148,15 @@ static kiln_status ask_for_stand_ins(const problem *p, proposals *out) {
     return out->list.count ? KILN_OK : ask_all(p, out);
 }
 
+/* If none fits beside the tensors, all stay: the plan may be meant for another machine. */
+static void keep_those_that_fit(const problem *p, candidate_list *list) {
+    double room = (double)p->device->memory_bytes - problem_bytes(p);
+    int kept = 0;
+    for (int i = 0; i < list->count; i++)
+        if ((double)list->items[i].choice.workspace_bytes <= room) list->items[kept++] = list->items[i];
+    if (kept) list->count = kept;
+}
+
 /* Estimates below that of the lowest tier's best are raised to just above it, in their order. */
 static void put_lowest_tier_first(candidate_list *list) {
     const candidate *best = list->items;
@@ -170,6 +179,7 @@ kiln_status candidates_propose(const problem *p, const char *choice, candidate_l
         return status;
     }
     *list = out.list;
+    keep_those_that_fit(p, list);
     put_lowest_tier_first(list);
     candidates_sort(list);
     return KILN_OK;
