@@ -126,6 +126,7 @@ add_edges(far31 "" cpu f32 passes.txt far31)
 add_edges(far32 "" cpu bf16 passes.txt far32)
 if(NOT KILN_SANITIZE)
     add_edges(rows "" cpu f16 passes.txt 65537 "!(*depthwise*|*columns|bias.backward|batch_norm.[tb]*|attention.[fbd]*|gqa.step)")
+    add_edges(pieces kernels sim:32 f16 pieces.txt 0)
     add_edges(reported "" cpu f32 reported.txt 0 "!(huge.*)")
 endif()
 
@@ -133,7 +134,7 @@ endif()
 # GPU kernels count in 32 bits up to 2000000000.
 foreach(device cpu cuda)
     foreach(run passes.txt:65535 passes.txt:65537 passes.txt:far32 passes.txt:below30 passes.txt:below2000000000
-                passes.txt:below31 passes.txt:below32 passes.txt:above32 reported.txt:0)
+                passes.txt:below31 passes.txt:below32 passes.txt:above32 reported.txt:0 pieces.txt:0)
         string(REPLACE : ";" arguments ${run})
         add_test(NAME huge:${device}:${run} CONFIGURATIONS huge COMMAND edges ${device} f16 ${arguments})
         set_tests_properties(huge:${device}:${run} PROPERTIES LABELS huge SKIP_RETURN_CODE 77)

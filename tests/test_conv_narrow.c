@@ -105,8 +105,33 @@ static void an_infinity_reaches_only_its_own_outputs(void **state) {
     }
 }
 
+/* Each piece adds 2^-11 or less to the 1 in dw, which f16 would lose if the pieces were rounded one by one. */
+static void pieces_of_a_batch_are_blended_and_rounded_once(void **state) {
+    (void)state;
+    enum { BATCH = 5, CHANNELS = 16, IMAGE = 16 * CHANNELS, STRIDE = 700000000 };
+    layer l = {NULL, WEIGHTS, true, BATCH, CHANNELS, CHANNELS, CHANNELS, 0, 4, 4, 1, 1};
+    kiln_conv conv = conv_of(&l, KILN_F16);
+    conv.x.stride[0] = STRIDE;
+    kiln_plan *plan = plan_of(&conv, "conv.pieces images=2 conv.walk");
+    float alpha = 0x1p-16f, beta = 1;
+    void *x, *dy = device_ones(BATCH * IMAGE, -1), *dw = device_ones(CHANNELS, -1);
+    kiln_conv_args args = {sizeof args, .workspace_bytes = kiln_plan_workspace(plan), .alpha = &alpha, .beta = &beta};
+    assert_ok(kiln_alloc(device, args.workspace_bytes, &args.workspace));
+    assert_ok(kiln_alloc(device, kiln_tensor_bytes(&conv.x), &x));
+    for (i64 i = 0; i < BATCH; i++) assert_ok(kiln_copy(device, (u16 *)x + i * STRIDE, dy, IMAGE * sizeof(u16), NULL));
+    args.x = x, args.dy = dy, args.dw = dw;
+    u16 got[CHANNELS];
+    assert_ok(kiln_execute(plan, &args, NULL));
+    assert_ok(kiln_copy(device, got, dw, sizeof got, NULL));
+    assert_ok(kiln_synchronize(device, NULL));
+    for (int i = 0; i < CHANNELS; i++) assert_int_equal(got[i], f16_from_f32(1 + BATCH * 16 * alpha));
+    kiln_free(device, x), kiln_free(device, dy), kiln_free(device, dw), kiln_free(device, args.workspace);
+    kiln_plan_destroy(plan);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layers_of_several_tiles_are_right),
-                                       cmocka_unit_test(an_infinity_reaches_only_its_own_outputs)};
+                                       cmocka_unit_test(an_infinity_reaches_only_its_own_outputs),
+                                       cmocka_unit_test(pieces_of_a_batch_are_blended_and_rounded_once)};
     return cmocka_run_group_tests(tests, open_gpu, close_gpu);
 }

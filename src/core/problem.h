@@ -115,6 +115,7 @@ struct solver {
     kiln_status (*pack)(const kiln_plan *plan, const void *weights, void *packed, void *stream);
     cpu_dots needs; /* on a CPU without these it declines every problem */
     int capability; /* if not 0, likewise on any GPU but NVIDIA's of this one */
+    bool only_huge; /* it declines every problem that is small enough for the self-test */
 };
 
 struct kiln_plan {

@@ -151,6 +151,11 @@ static kiln_status refuse_family(const char *name) {
     return KILN_BAD_ARGUMENT;
 }
 
+static bool can_be_reached(const solver *s, const kiln_device *device) {
+    return s->kind == device->kind && s->needs <= device->cpu.dots && !s->only_huge &&
+           (!s->capability || s->capability == device->gpu.capability);
+}
+
 static void check_family(selftest *s, const family *f) {
     s->family = f;
     for (u64 i = 0; i < problems_of(s, f); i++) {
@@ -162,9 +167,7 @@ static void check_family(selftest *s, const family *f) {
     /* Some solvers are only for GPUs with NVIDIA's matrix unit. */
     bool takes_all = s->device->kind != DEVICE_GPU || s->device->gpu.matrix_unit == MATRIX_MMA;
     for (int i = 0; takes_all && solvers[i]; i++)
-        if (solvers[i]->family == f && solvers[i]->kind == s->device->kind &&
-            solvers[i]->needs <= s->device->cpu.dots &&
-            (!solvers[i]->capability || solvers[i]->capability == s->device->gpu.capability) && !s->reached[i])
+        if (solvers[i]->family == f && can_be_reached(solvers[i], s->device) && !s->reached[i])
             observe(s, (kiln_selftest_event){.choice = solvers[i]->name}, KILN_OK);
 }
 

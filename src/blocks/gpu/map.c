@@ -87,10 +87,9 @@ static void prefix_operands(kernel_prefix *prefix, const walk *w, int width) {
 }
 
 static void cut_into_tiles(const problem *p, const walk *w, map_state *s, kernel_prefix *prefix) {
-    i64 columns = tile_columns(w), across = ceil_div(s->args.columns, columns);
-    i64 down = ceil_div(s->args.rows, MAP_TILE_ELEMENTS / columns);
-    s->args.size[0] = divisor_of(across), s->args.size[1] = divisor_of(down);
-    s->shape.blocks = s->args.elements / s->args.columns / s->args.rows * across * down;
+    i64 columns = tile_columns(w);
+    s->args.size[0] = divisor_of(ceil_div(s->args.columns, columns));
+    s->args.size[1] = divisor_of(ceil_div(s->args.rows, MAP_TILE_ELEMENTS / columns));
     s->shape.shared_bytes = (int)((w->operands - 1) * columns * MAP_TILE_PITCH(columns) * (i64)sizeof(float));
     prefix_const(prefix, "TILE_COLUMNS", columns);
     prefix_const(prefix, "CROSSED_WIDTH", crossed_width(p, w));
@@ -105,16 +104,42 @@ map_args map_args_of(const walk *w) {
     return args;
 }
 
+static i64 blocks_of(const walk *w, const map_args *args, i64 elements, i64 each) {
+    if (!w->crossed) return ceil_div(elements, each);
+    return elements / args->columns / args->rows * args->size[0].value * args->size[1].value;
+}
+
+/* Dividing in 64 bits would take longer than memory does, so the outermost axis is cut where that lets a launch count
+ * in 32. Gives the largest piece. */
+static walk cut_into_launches(const walk *w, map_state *s) {
+    enum { LEAST_PIECE = 16 }; /* so that every piece is aligned like the first */
+    int outer = w->rank - 1;
+    if (walk_reach(w) <= NARROW_INDEX_LIMIT || s->needs_offsets || outer < (w->crossed ? 2 : 1)) return *w;
+    walk piece = *w;
+    i64 *size = &piece.axis[outer].size;
+    for (*size = power_of_two_above(*size); walk_reach(&piece) > NARROW_INDEX_LIMIT && *size >= LEAST_PIECE;)
+        *size /= 2;
+    if (*size < LEAST_PIECE) return *w;
+    s->earlier_launches = ceil_div(w->axis[outer].size, *size) - 1;
+    s->earlier_elements = walk_elements(&piece);
+    s->args.elements -= s->earlier_launches * s->earlier_elements;
+    for (int k = 0; k < w->operands; k++) s->advance[k] = *size * w->axis[outer].stride[k] * type_bytes(w->type[k]);
+    return piece;
+}
+
 kiln_status map_build(kiln_plan *plan, const walk *given, const char *path, kernel_prefix *prefix) {
     const walk fitted = for_gpu(given), *w = &fitted;
     const problem *p = plan->problem;
     map_state *s = plan->state;
     int depth = ((const config *)plan->candidate.config)->depth, width = pack_width(p, w);
     s->args = map_args_of(w);
-    s->shape = (launch_shape){ceil_div(s->args.elements, (i64)MAP_THREADS * width * depth), MAP_THREADS, 0};
+    s->shape.threads = MAP_THREADS;
     if (w->crossed) cut_into_tiles(p, w, s, prefix);
+    walk piece = cut_into_launches(w, s);
+    s->shape.blocks = blocks_of(w, &s->args, s->args.elements, (i64)MAP_THREADS * width * depth);
+    s->earlier_blocks = blocks_of(w, &s->args, s->earlier_elements, (i64)MAP_THREADS * width * depth);
     prefix_operands(prefix, w, width);
-    prefix_index(prefix, walk_reach(w) > NARROW_INDEX_LIMIT);
+    prefix_index(prefix, walk_reach(&piece) > NARROW_INDEX_LIMIT);
     prefix_const(prefix, "RANK", w->rank);
     prefix_const(prefix, "WIDTH", width);
     prefix_const(prefix, "DEPTH", depth);
@@ -128,8 +153,19 @@ map_args map_args_for_call(const map_state *s, const call *c) {
     return args;
 }
 
+kiln_status map_launch_with(const map_state *s, map_args *args, void *stream) {
+    launch_shape earlier = s->shape;
+    earlier.blocks = s->earlier_blocks, args->elements = s->earlier_elements;
+    for (i64 i = 0; i < s->earlier_launches; i++) {
+        TRY(kernel_launch(s->kernel, earlier, args, stream));
+        for (int k = 0; k < MAP_OPERANDS; k++)
+            if (s->advance[k]) args->data[k] = (char *)args->data[k] + s->advance[k];
+    }
+    args->elements = s->args.elements;
+    return kernel_launch(s->kernel, s->shape, args, stream);
+}
+
 kiln_status map_launch(const kiln_plan *plan, const call *c) {
-    const map_state *s = plan->state;
-    map_args args = map_args_for_call(s, c);
-    return kernel_launch(s->kernel, s->shape, &args, c->stream);
+    map_args args = map_args_for_call(plan->state, c);
+    return map_launch_with(plan->state, &args, c->stream);
 }

@@ -32,7 +32,7 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     bool set = p->formula == FORMULA_SET;
     args.parameters[0] = set ? (float)arithmetic_value(c) : c->alpha, args.parameters[1] = c->gamma;
     args.alpha = 1, args.beta = set ? 0 : c->beta;
-    return kernel_launch(s->kernel, s->shape, &args, c->stream);
+    return map_launch_with(s, &args, c->stream);
 }
 
 const solver arithmetic_gpu = {.name = "arithmetic.gpu",

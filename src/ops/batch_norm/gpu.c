@@ -90,6 +90,13 @@ static size_t partial_bytes(const batch_norm_problem *p, config c) {
     return (size_t)(p->features * copies_of(p, c) * c.parts) * sizeof(feature_sums);
 }
 
+/* Memory comes in pieces of 64 bytes, and the cache keeps the rest of one only while the tensor is small. */
+static double short_row_waste(const batch_norm_problem *p) {
+    static const double CACHED_BYTES = 32e6;
+    double row_bytes = (double)(p->walk.axis[0].size * type_bytes(p->walk.type[NORM_X]));
+    return problem_bytes(&p->base) > CACHED_BYTES ? fmax(1, 64 / row_bytes) : 1;
+}
+
 static void propose_one(const batch_norm_problem *p, config c, proposals *out) {
     reduce_layout l = layout_for(p, c);
     size_t partials = partial_bytes(p, c);
@@ -98,6 +105,7 @@ static void propose_one(const batch_norm_problem *p, config c, proposals *out) {
     double narrowness = l.pack_bytes < 8 ? 1 + 2.0 / l.pack_bytes : l.inner_summed && l.pack_bytes < 16 ? 1.25 : 1;
     double pass = (reduce_seconds(&p->base, &l, c.parts) - LAUNCH_SECONDS) * narrowness;
     if (!c.fold && fold_of(p)) pass *= 1.2;
+    if (!c.spread && can_spread(p)) pass *= short_row_waste(p);
     /* The last blocks leave the GPU half idle, and more so the longer that each runs. */
     pass *= 1 + 0.5 * fmin(1, (double)p->base.device->units / (double)(l.groups * c.parts));
     double settling = 2 * LAUNCH_SECONDS + 2 * (double)partials / p->base.device->gpu.memory_rate;

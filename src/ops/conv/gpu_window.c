@@ -5,8 +5,7 @@
 
 enum { MOST_OUTSIDE = 64 /* rows or columns that a thread starts before the image */, MOST_SETTING = 1024 };
 
-/* Offsets are 32 bits wide, and are also formed for places in the padding. */
-static bool is_too_large(const conv_problem *p) {
+bool window_is_too_large(const conv_problem *p) {
     i64 apart = max_of(max_of(llabs(p->x.spatial[1]), llabs(p->x.spatial[2])),
                        max_of(llabs(p->y.spatial[1]), llabs(p->y.spatial[2])));
     for (int i = 0; i < p->base.operand_count; i++) {
@@ -75,7 +74,7 @@ static window_filter filter_of(const conv_problem *p) {
 }
 
 bool window_problem_of(const conv_problem *p, window_problem *w) {
-    if (!p->base.flops || !conv_x_pixels(p) || is_too_large(p)) return false;
+    if (!p->base.flops || !conv_x_pixels(p) || window_is_too_large(p)) return false;
     *w = (window_problem){.conv = p, .weights = p->pass == PASS_BACKWARD_WEIGHTS, .w = filter_of(p)};
     set_images(p, w);
     return true;

@@ -30,7 +30,9 @@ typedef struct {
     window_filter w;
 } window_problem;
 
-/* False if its sums are empty, or if 32 bits cannot hold its offsets. */
+/* Offsets are 32 bits wide, and are also formed for places in the padding. */
+bool window_is_too_large(const conv_problem *p);
+/* False if its sums are empty, or if it is too large. */
 bool window_problem_of(const conv_problem *p, window_problem *w);
 
 static inline i64 floor_quotient(i64 a, i64 b) { return a >= 0 ? a / b : -ceil_div(-a, b); }

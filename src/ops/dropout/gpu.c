@@ -9,6 +9,7 @@ static kiln_status build(kiln_plan *plan) {
     kernel_prefix prefix = {0};
     PREFIX_CONSTS(&prefix, {"MAKES_FIRST_INPUT", p->draws},
                   {"WRITES_MASK", p->base.operands[DROPOUT_MASK].role == OUTPUT});
+    ((map_state *)plan->state)->needs_offsets = p->draws;
     return map_build(plan, &p->walk, "ops/dropout/gpu.cu", &prefix);
 }
 
@@ -18,7 +19,7 @@ static kiln_status run(const kiln_plan *plan, const call *c) {
     dropout_rule rule = dropout_call_rule(c);
     args.parameters[0] = rule.gain;
     args.words[0] = rule.seed, args.words[1] = rule.offset, args.words[2] = rule.threshold;
-    return kernel_launch(s->kernel, s->shape, &args, c->stream);
+    return map_launch_with(s, &args, c->stream);
 }
 
 const solver dropout_gpu = {.name = "dropout.gpu",
