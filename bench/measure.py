@@ -1,7 +1,6 @@
 """Checking and timing cases on one device."""
 
 import contextlib
-import ctypes
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from kiln.torch._operation import Operation, open_device
 from kiln.torch._prepared import Draft, forget_calls
 from rehearsal import Call, rehearse
 from suite import Case, Route, Work
-from timing import GraphTimer, Rates, measure_rates, time_calls
+from timing import GraphTimer, Rates, keep_freed_memory, measure_rates, time_calls
 
 # Each type with the relative L2 error that one pass may have.
 TYPES = {
@@ -107,14 +106,6 @@ def _operations(work: Work) -> list[Operation]:
     return found
 
 
-def _keep_freed_memory() -> None:
-    """Otherwise both sides are timed mostly on the page faults of each new result."""
-    trim_threshold, most_mappings = -1, -4  # mallopt's parameters
-    libc = ctypes.CDLL(None)
-    libc.mallopt(trim_threshold, 2**31 - 1)
-    libc.mallopt(most_mappings, 0)
-
-
 class Bench:
     def __init__(
         self, device: str | None, type_name: str | None, threads: int | None, effort: str, seconds: float | None
@@ -132,7 +123,7 @@ class Bench:
         if on_gpu:
             torch.cuda.set_device(self.device)
         else:
-            _keep_freed_memory()
+            keep_freed_memory()
         self.graphs = GraphTimer() if on_gpu else None
 
     def describe(self, rates: Rates) -> str:

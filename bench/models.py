@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import kiln.torch
 from networks import NETWORKS, Network
 from rehearsal import convolutions_of, rehearse
-from timing import time_calls
+from timing import keep_freed_memory, time_calls
 
 Step = Callable[[Tensor], Tensor]
 
@@ -110,6 +110,8 @@ def main() -> int:
     parser.add_argument("--batch-norm", action="store_true", help="convert the batch norms too")
     parser.add_argument("--seconds", type=float, default=0.3, help="how long each row is timed, at least twice a side")
     options = parser.parse_args()
+    if options.device.type == "cpu":
+        keep_freed_memory()
     print(f"{'model':14} {'mode':10} {'kiln_ms':>9} {'stock_ms':>9} {'ratio':>6} {'first_s':>8} {'distance':>9}")
     agreed = [compare(name, NETWORKS[name], options.device, options) for name in options.model or NETWORKS]
     return 0 if all(agreed) else 1

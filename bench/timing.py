@@ -1,5 +1,6 @@
 """Timing several routes against each other, and measuring what a device can do."""
 
+import ctypes
 import math
 import time
 from collections import deque
@@ -17,6 +18,14 @@ ROUND_SECONDS = 1e-3  # long enough to hide the clock and the launch of a graph
 LONG_ROUND_SECONDS = 0.25  # of calls on the host, which then vary too little to be repeated in a quick run
 L2_FILLS = 3  # data touched between two uses of one input, in sizes of the L2 cache
 MOST_COPIES = 512
+
+
+def keep_freed_memory() -> None:
+    """Otherwise both sides are timed mostly on the page faults of each new result."""
+    trim_threshold, most_mappings = -1, -4  # mallopt's parameters
+    libc = ctypes.CDLL(None)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(most_mappings, 0)
 
 
 def _clock(route: Route, inputs: Sequence[Tensor], calls: int) -> float:
