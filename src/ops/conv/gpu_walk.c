@@ -11,6 +11,7 @@ enum {
     MOST_REGISTERS = 216,
     FEW_REGISTERS = 168,
     MOST_STRIPS = 3,
+    SMALL_FILTER = 9, /* taps */
     MOST_WINDOW = 63,
     BLOCK_THREADS = 128,
     MOST_THREADS = 512,
@@ -45,10 +46,11 @@ static i64 registers_of(const window_problem *w, const config *c) {
         values + c->ahead * words * (loads_of(w, c) + (w->weights ? c->columns : 0)) + (w->weights ? 30 : 36), 8);
 }
 
-/* Threads on a unit at once. Registers were counted on Hopper; a large block cannot give way if it needs more.
- */
+/* Threads on a unit at once. Registers were counted on Hopper; a large block cannot give way if it needs more. A small
+ * strided filter also holds many columns' offsets, and a load that is spilled is waited for at once. */
 static int resident_threads(const window_problem *w, const config *c) {
     i64 spare = w->weights && w->conv->base.device->gpu.capability != 90 ? 16 : 0;
+    if (taps_of(w) <= SMALL_FILTER && w->axis[1].stride > 1) spare += 16;
     return (int)min_of(UNIT_REGISTERS / BLOCK_THREADS / (registers_of(w, c) + spare), 8) * BLOCK_THREADS;
 }
 
@@ -87,7 +89,8 @@ static double estimate(const window_problem *w, const config *c) {
     double work = repeats * (steps * step + 150) + 4.0 * (double)taps_of(w) * c->channels;
     double each = (double)ceil_div(blocks_of(w, c), device->units) * threads,
            rounds = ceil(each / resident_threads(w, c));
-    double alone = work + repeats * LOAD_CYCLES * (1 + steps / c->ahead);
+    double ahead = w->weights && c->ahead > 2 ? 1.9 : c->ahead; /* a third step of x and dy is spilled in part */
+    double alone = work + repeats * LOAD_CYCLES * (1 + steps / ahead);
     double working = hypot(each / 128 * work, 0.7 * rounds * alone) / unit_cycles_per_second(device);
     double moving = problem_bytes(&w->conv->base) / device->gpu.memory_rate;
     if (slabs_of(w, c) > 1) moving *= 1 + 16 / run_bytes;
@@ -129,7 +132,8 @@ static void offer_strips(const window_problem *w, proposals *out) {
         most = w->axis[1].taps == 1 ? MOST_REGISTERS : FEW_REGISTERS;
     config taken[MOST_STRIPS];
     int offered = 0;
-    for (const config *wish = taps_of(w) <= 9 ? small : large; wish->channels && offered < MOST_STRIPS; wish++) {
+    for (const config *wish = taps_of(w) <= SMALL_FILTER ? small : large; wish->channels && offered < MOST_STRIPS;
+         wish++) {
         config c = {(int)min_of(wish->channels, run), (int)round_up(wish->columns, w->axis[2].phases), wish->ahead};
         bool repeated = false;
         for (const config *t = taken; t < taken + offered; t++)
@@ -183,7 +187,7 @@ static walk_args args_of(const window_problem *w, const config *c) {
 /* Where arithmetic is the limit, it pays to compile in the distance between pixels. */
 static i64 pitch_of(const window_problem *w) {
     i64 pitch = w->conv->groups;
-    return taps_of(w) > 9 && w->in.stride.axis[2] == pitch && w->out.stride.axis[2] == pitch ? pitch : 0;
+    return taps_of(w) > SMALL_FILTER && w->in.stride.axis[2] == pitch && w->out.stride.axis[2] == pitch ? pitch : 0;
 }
 
 static kiln_status build(kiln_plan *plan) {

@@ -94,9 +94,12 @@ DEVICE void take_step(cell_values *cells, filter_values &filter, input_rows &row
         const elem *later = row_of(args.in, w.in, MIN(step + AHEAD, w.last) * ROW_STRIDE + r, channel);
         UNROLL
         for (int column = 0; column < WINDOW; column++) {
+            u32 words[WORDS];
             float input[CHANNELS];
             UNROLL
-            for (int c = 0; c < CHANNELS; c++) input[c] = exists ? unpack(rows[r][column], c, elem()) : 0;
+            for (int i = 0; i < WORDS; i++) words[i] = exists ? rows[r][column][i] : 0;
+            UNROLL
+            for (int c = 0; c < CHANNELS; c++) input[c] = unpack(words, c, elem());
             fetch_column(rows[r][column], args, w, later, column);
             UNROLL
             for (int age = LIVE - 1; age >= 0; age--) multiply(cells[age], filter, input, age * ROW_STRIDE + r, column);
