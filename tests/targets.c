@@ -180,10 +180,11 @@ static void check_every_solver(kiln_device *device, const target *t) {
     /* Each target gets other problems. A simulated one starts with those of its sweeps, and so shares their kernels. */
     u64 seed = 1000 * (u64)(simulated ? device->gpu.wave == 64 : t - targets);
     for (const solver *const *s = solvers; *s; s++) {
+        if ((*s)->kind != DEVICE_GPU || (*s)->only_huge) continue;
         int taken = 0, allowed = every_file ? INT_MAX : 1;
-        for (int draw = 0; (*s)->kind == DEVICE_GPU && draw < MOST_DRAWS && taken < (every_file ? 40 : 10); draw++)
+        for (int draw = 0; draw < MOST_DRAWS && taken < (every_file ? 40 : 10); draw++)
             taken += check_new_files(device, dry, *s, seed + (u64)draw, &allowed);
-        if ((*s)->kind == DEVICE_GPU && !taken && device->gpu.capability == 90) /* it has all that any solver needs */
+        if (!taken && device->gpu.capability == 90) /* it has all that any solver needs */
             note((*s)->name, NULL, failure(KILN_UNSUPPORTED, "it took no problem"));
     }
     if (!simulated) check_layers(dry, "*", KILN_F16, INT_MAX);

@@ -47,14 +47,16 @@ static void cut(const conv_problem *p, i64 images, i64 step, conv_problem *part)
 static kiln_status choose(piece *to) {
     static const char *const names[] = {"conv.halo", "conv.walk"};
     to->plan = (kiln_plan){&to->problem.base};
-    kiln_status status = KILN_UNSUPPORTED;
-    for (int i = 0; i < COUNT(names) && status == KILN_UNSUPPORTED; i++) { /* no problem has both */
+    candidate *best = &to->plan.candidate;
+    for (int i = 0; i < COUNT(names); i++) {
         candidate_list list;
-        if ((status = candidates_propose(&to->problem.base, names[i], &list))) continue;
-        to->plan.candidate = list.items[0];
+        kiln_status status = candidates_propose(&to->problem.base, names[i], &list);
+        if (status == KILN_UNSUPPORTED) continue;
+        TRY(status);
+        if (!best->solver || list.items[0].choice.seconds < best->choice.seconds) *best = list.items[0];
         free(list.items);
     }
-    return status;
+    return best->solver ? KILN_OK : KILN_UNSUPPORTED;
 }
 
 static kiln_status divide(const conv_problem *p, state *s) {
