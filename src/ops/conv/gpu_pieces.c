@@ -60,11 +60,11 @@ static kiln_status choose(piece *to) {
 }
 
 static kiln_status divide(const conv_problem *p, state *s) {
-    i64 images = power_of_two_above(p->batch);
-    do {
-        images /= 2;
+    i64 images = power_of_two_above(ceil_div(p->batch, 2));
+    for (;; images /= 2) {
         cut(p, images, images, &s->pieces[0].problem);
-    } while (images > 1 && window_is_too_large(&s->pieces[0].problem));
+        if (images < 2 || !window_is_too_large(&s->pieces[0].problem)) break;
+    }
     s->count = ceil_div(p->batch, images);
     cut(p, p->batch - (s->count - 1) * images, images, &s->pieces[1].problem);
     gemm sums = conv_weights_as_product(p);
