@@ -132,6 +132,7 @@ static void check_matrix_instructions(kiln_device *device, const target *t) {
     check_pass(device, "attention full", KILN_F16, 1, t->f16);
     check_pass(device, "lstm large", KILN_F32, 0, t->f32);
     if (device->gpu.capability != 90) return;
+    check_pass(device, "conv narrow depthwise 3x3 last", KILN_BF16, 0, NULL); /* the walk nearest to spilling */
     /* The squad that only feeds this kernel gives up all but 24 registers, so the others spill nothing. */
     inspector_allowed_scratch = 16;
     check_pass(device, "attention full", KILN_F8_E4M3, 0, "QGMMA.64x");

@@ -60,7 +60,22 @@ static void a_gpu_plans_or_refuses(void **state) {
     else check_lines(device);
 }
 
+/* Read a feature at a time, each row would use a quarter of what memory delivers. */
+static void a_large_batch_norm_spreads_its_short_rows(void **state) {
+    (void)state;
+    kiln_device *device = hollow_gpu_open();
+    if (!device) skip();
+    problem_line line = {"short", "batch_norm.0 x=[N,4096,4] y=x parameters=f32[1,4096,1]"};
+    description d = line_describe(&line, KILN_F32, 1 << 17);
+    kiln_choice best;
+    size_t count;
+    assert_ok(kiln_find(device, &d, NULL, &best, 1, &count));
+    if (!strstr(best.text, "spread")) fail_msg("the estimate chose %s", best.text);
+    kiln_device_close(device);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(cpus_plan_or_refuse), cmocka_unit_test(a_gpu_plans_or_refuses)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(cpus_plan_or_refuse), cmocka_unit_test(a_gpu_plans_or_refuses),
+                                       cmocka_unit_test(a_large_batch_norm_spreads_its_short_rows)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
